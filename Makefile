@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup test test-gateway test-agents test-console test-engines lint format demo bench constraints
+.PHONY: help setup test test-gateway test-agents test-console test-engines test-cluster lint format demo bench constraints
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -12,7 +12,7 @@ setup: ## Install the system tools, then Nacre and its pinned dependencies into 
 	scripts/typescript
 
 test: $(BIN)/nacre ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest -n 2 $(addprefix --ignore tests/,agents console engines gateway) $(ARGS)
+	$(BIN)/pytest -n 2 $(addprefix --ignore tests/,agents cluster console engines gateway) $(ARGS)
 
 test-gateway: $(BIN)/nacre ## Test the gateway's services and commands
 	$(BIN)/pytest -n 2 tests/gateway $(ARGS)
@@ -23,6 +23,10 @@ test-console: $(BIN)/nacre ## Drive the web console in headless Chromium
 test-engines: $(BIN)/nacre ## As root: install Docker, Podman and QEMU, and test the drivers on them
 	scripts/engines
 	$(BIN)/pytest tests/engines $(ARGS)
+
+test-cluster: $(BIN)/nacre ## As root: start Kubernetes, and test its driver and the Helm chart
+	scripts/cluster
+	$(BIN)/pytest tests/cluster $(ARGS)
 
 test-agents: $(BIN)/nacre ## Install the pinned coding agents into .agents, and run them in the lab
 	scripts/agents

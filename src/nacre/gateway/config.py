@@ -7,8 +7,14 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.table import DRIVERS, NATIVE
 from nacre.gateway.errors import SetupError
+from nacre.gateway.interceptors.config import Interceptor
+from nacre.gateway.middleware.config import MiddlewareService
+from nacre.gateway.store.config import Storage
+from nacre.gateway.telemetry.config import Otlp
+from nacre.gateway.tenancy.config import HostAccess, Quotas
 
 _MAX_BYTES = 1 << 20
 
@@ -75,6 +81,13 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     monitor: Monitor | None = None
     driver: str = NATIVE  # these two are for a sandbox that names none
     image: str = ""
+    database: Storage | None = None
+    kubernetes: Kubernetes | None = None
+    host: HostAccess | None = None
+    quota: Quotas | None = None
+    interceptors: tuple[Interceptor, ...] = ()
+    middleware: tuple[MiddlewareService, ...] = ()
+    otlp: Otlp | None = None
 
     def __post_init__(self) -> None:
         if self.driver not in DRIVERS:

@@ -101,7 +101,7 @@ class Listeners:
 
     def _bind_unix(self) -> None:
         """Only our own user can enter the folder. Its path may be too long for an address."""
-        owner = Caller(own_name(), local=True)
+        owner = Caller(own_name(), local=True, standing="admin", provider="unix")
 
         async def authenticate(_: object) -> Caller:
             return owner
@@ -172,7 +172,7 @@ class Listeners:
             self._seen.add(certificate)
         if not subject:
             raise Denied("the client certificate names nobody: it needs a common name")
-        return Caller(subject, local=False)
+        return Caller(subject, local=False, standing="admin")
 
 
 def own_name() -> str:

@@ -6,7 +6,7 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import grpc
@@ -29,15 +29,23 @@ log = logging.getLogger(__name__)
 class Caller(NamedTuple):
     subject: str
     local: bool  # on the Unix socket, and so the gateway's own user
+    standing: Literal["admin", "user", "none"] = "none"  # on the platform, before any membership
+    provider: Literal["unix", "mtls", "oidc"] = "mtls"
+    display_name: str = ""
+    roles: tuple[str, ...] = ()  # as the identity provider names them
+    scopes: tuple[str, ...] | None = None  # None: scopes are not checked
+    expires: float = 0  # when its credential does, in seconds since 1970; 0 for never
 
 
 class Call(NamedTuple):
     gateway: "Gateway"
     caller: Caller
+    traceparent: str = ""
 
 
 # A handler takes a request, or an async iterator of them. For a stream, it is an async generator.
-Routes = Mapping[str, Callable[[Call, Any], Any]]
+Handler = Callable[[Call, Any], Any]
+Routes = Mapping[str, Handler]
 Authenticate = Callable[["grpc.aio.ServicerContext[Any, Any]"], Awaitable[Caller]]
 
 
@@ -62,13 +70,14 @@ class Dispatcher(grpc.GenericRpcHandler):
 
         return self._handlers.get(details.method) or grpc.stream_stream_rpc_method_handler(unknown)
 
-    def _wrap(self, method: Method, handler: Callable[[Call, Any], Any]) -> Any:
+    def _wrap(self, method: Method, handler: Handler) -> Any:
         name, tally = method.descriptor.name, self._gateway.tally
 
         async def serve(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
             code, began = grpc.StatusCode.CANCELLED, time.monotonic()
             try:
-                call = Call(self._gateway, await self._authenticate(context))
+                parent = dict(context.invocation_metadata() or ()).get("traceparent", "")
+                call = Call(self._gateway, await self._authenticate(context), str(parent))
                 reply = await self._answer(method, handler(call, _checked(request)), context)
                 code = grpc.StatusCode.OK
                 return reply

@@ -6,12 +6,15 @@ from collections.abc import Coroutine, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nacre.gateway.access.workspaces import Workspaces
 from nacre.gateway.advisor.desk import Advisor
 from nacre.gateway.cipher import Cipher
 from nacre.gateway.config import Config
 from nacre.gateway.console.service import Console
 from nacre.gateway.events.log import Events
+from nacre.gateway.interceptors.registry import Interceptors
 from nacre.gateway.listeners import Listeners
+from nacre.gateway.middleware.registry import Middlewares
 from nacre.gateway.policies.revisions import Policies
 from nacre.gateway.providers.keeper import Providers
 from nacre.gateway.routes import ROUTES
@@ -19,6 +22,8 @@ from nacre.gateway.rpc import Tally
 from nacre.gateway.runtime import Runtime
 from nacre.gateway.sandboxes.fleet import Sandboxes
 from nacre.gateway.store import Store
+from nacre.gateway.telemetry.exports import Telemetry
+from nacre.gateway.tenancy.keeper import Tenancy
 
 T = TypeVar("T")
 
@@ -43,6 +48,11 @@ class Gateway:
         self.events = Events(self)
         self.advisor = Advisor(self)
         self.console = Console(self)
+        self.workspaces = Workspaces(self)
+        self.tenancy = Tenancy(self)
+        self.interceptors = Interceptors(self)
+        self.middlewares = Middlewares(self)
+        self.telemetry = Telemetry(self)
         key = cipher.derive("supervisor tokens")
         self.runtime = Runtime(str(folder), key, self.events.store, self._answer)
 
@@ -57,6 +67,11 @@ class Gateway:
     async def open(self) -> None:
         await self.listeners.bind()
         await self.events.open()
+        await self.telemetry.open()
+        await self.workspaces.open()
+        await self.tenancy.open()
+        await self.interceptors.open()
+        await self.middlewares.open()
         await self.runtime.open()
         await self.sandboxes.open()
         await self.providers.open()
@@ -70,6 +85,9 @@ class Gateway:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.runtime.close(self.abandoned)
+        await self.middlewares.close()
+        await self.interceptors.close()
+        await self.telemetry.close()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs until the gateway stops. asyncio logs a failure that nobody has awaited."""

@@ -1,0 +1,1 @@
+"""The operator's services that modify, validate and hear of calls."""

@@ -1,0 +1,1 @@
+"""The operator's gRPC services that supervisors show traffic to."""

@@ -1,0 +1,7 @@
+"""`[otlp]` in the gateway's settings."""
+
+import msgspec
+
+
+class Otlp(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass

@@ -1,0 +1,1 @@
+"""What one workspace may take of the gateway's host."""

@@ -1,5 +1,6 @@
 """What the gateway asks of the runtime, and what it hears back. Plain values."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -54,6 +55,12 @@ class Plan(NamedTuple):
     driver: str = NATIVE
     image: Image | None = None
     gpu: bool = False
+    workspace: str = ""
+
+    @property
+    def outside(self) -> Mapping[str, str]:
+        """Where the roots and the company's proxy are named, and the driver's settings."""
+        return {**os.environ, **(self.host.environ if self.host else {})}
 
 
 class Command(NamedTuple):

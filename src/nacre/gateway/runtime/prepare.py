@@ -1,12 +1,11 @@
 """From a plan to what is fixed at the start: the driver's spec, and the record of the run."""
 
 import os
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from nacre.drivers import table
 from nacre.drivers.limits import Limits
-from nacre.drivers.spec import RUNTIME_FOLDER, DriverError, Spec
+from nacre.drivers.spec import DriverError, Spec
 from nacre.gateway.runtime.folder import Folder, Run
 from nacre.gateway.runtime.grants import Grants
 from nacre.gateway.runtime.guide import GUIDE_FOLDER, with_guide
@@ -15,14 +14,10 @@ from nacre.images.image import is_archive
 from nacre.images.progress import Progress
 from nacre.policy.compose import default_policy, extend
 from nacre.policy.model import Origin, PathGrant, Policy
-from nacre.providers.keys import placeholder_variables, with_placeholders
+from nacre.providers.keys import placeholder_variables
 from nacre.runner.assemble import OWN_FOLDER, Kept, assemble
 from nacre.runner.compose import Composed, with_implicit_grants
-from nacre.runner.furnish import furnish
 from nacre.supervisor import trust
-from nacre.supervisor.company import find_proxy
-from nacre.supervisor.keyring import Secret
-from nacre.supervisor.orders import Orders
 from nacre.workspace.gpu import gpu_grants
 from nacre.workspace.paths import WorkspaceError
 from nacre.workspace.places import (
@@ -49,7 +44,7 @@ def prepare(
     plan: Plan, grants: Grants, limits: Limits, folder: Folder, state: str, notes: list[str]
 ) -> Prepared:
     """`state` is the gateway's folder."""
-    environ, outside = plan.host.environ if plan.host else {}, _outside(plan)
+    environ, outside = plan.host.environ if plan.host else {}, plan.outside
     _require_image(plan, folder)
     devices = gpu_grants() if plan.gpu and plan.driver == table.NATIVE else []
     composed = with_grants(plan, grants, _places(plan, state), devices)
@@ -94,36 +89,11 @@ def with_grants(plan: Plan, grants: Grants, places: Places, devices: list[PathGr
     )
 
 
-def orders(plan: Plan, grants: Grants, run: Run) -> Orders:
-    secrets, proxy = list(map(Secret.of, grants.keys)), find_proxy(_outside(plan))
-    devices = run.view.read_only_devices
-    ports = list(plan.own_ports)
-    given = Orders(grants.policy, secrets, run.trust, proxy, ports, devices)
-    return given._replace(advisor=plan.advisor, guide=run.guide)
-
-
-def variables(plan: Plan, grants: Grants, run: Run, notes: list[str]) -> dict[str, str]:
-    """For a command that starts now. A provider's files are there only if it was at the start."""
-    _, texts, wanted = furnish(run.view, grants.profiles, [], grants.keys, run.workdir, [])
-    missing = {f"{RUNTIME_FOLDER}/{name}" for name in texts.keys() - set(run.texts)}
-    if missing:
-        notes.append("a provider's files appear only when the sandbox next starts")
-    env = run.environment | {name: text for name, text in wanted.items() if text not in missing}
-    env |= plan.environment
-    env = {name: with_placeholders(value, grants.keys) for name, value in env.items()}
-    return env | placeholder_variables(grants.keys)
-
-
-def _outside(plan: Plan) -> Mapping[str, str]:
-    """Where the roots and the company's proxy are named, and the driver's settings."""
-    return {**os.environ, **(plan.host.environ if plan.host else {})}
-
-
 def _require_image(plan: Plan, folder: Folder) -> None:
     """The cache may have been emptied, and a kept layer fits only the image that it was made on."""
     if (image := plan.image) and not os.path.isdir(image.root):
         try:
-            table.find_image(plan.driver, image.reference, _outside(plan), Progress(lambda _: None))
+            table.find_image(plan.driver, image.reference, plan.outside, Progress(lambda _: None))
             cause = "" if os.path.isdir(image.root) else "that is now another image"
         except DriverError as error:
             cause = str(error)
@@ -151,7 +121,7 @@ def _places(plan: Plan, state: str) -> Places:
         places = find_places(host.workdir or "/", host.environ, broad)
         places = places if host.workdir else places._replace(work=NO_WORKDIR)
     private = {state, *places.private}
-    for environ in (os.environ, _outside(plan)):
+    for environ in (os.environ, plan.outside):
         private |= {state_folder(environ), *private_folders(environ)}
     return places._replace(private=tuple(sorted(private - {places.state})))
 

@@ -9,10 +9,11 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 from nacre.audit.text import one_line
 from nacre.channel.link import Link, connect_to
 from nacre.channel.message import ChannelError, Message
-from nacre.gateway.runtime import prepare, transfers
+from nacre.gateway.runtime import transfers
 from nacre.gateway.runtime.folder import Folder, LastOutput, Run
 from nacre.gateway.runtime.grants import Grants, compose
 from nacre.gateway.runtime.guide import GUIDE_FOLDER, show_guide
+from nacre.gateway.runtime.orders import orders_for, variables
 from nacre.gateway.runtime.plan import (
     Command,
     Gone,
@@ -138,10 +139,10 @@ class Sandbox:
 
     async def put_in_force(self, plan: Plan, grants: Grants) -> None:
         notes = list(grants.notes)
-        environment = prepare.variables(plan, grants, self._run, notes)
+        environment = variables(plan, grants, self._run, notes)
         with contextlib.suppress(OSError):  # a full disk must not keep a policy from applying
             show_guide(f"{self._folder.path}/{GUIDE_FOLDER}", bool(plan.advisor))
-        await self._push(prepare.orders(plan, grants, self._run))
+        await self._push(orders_for(plan, grants, self._run))
         self._grants, self._environment = grants, environment
         self.notes += [note for note in notes + self.supervision.notes if note not in self.notes]
 

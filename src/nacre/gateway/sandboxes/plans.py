@@ -68,5 +68,6 @@ async def planned(gateway: "Gateway", view: View, sandbox: SandboxRecord) -> Pla
         driver=spec.driver,
         image=spec.image,
         gpu=spec.gpu,
+        workspace=sandbox.workspace,
     )
     return Planned(plan, current)

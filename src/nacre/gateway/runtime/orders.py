@@ -1,0 +1,31 @@
+"""From a plan to what its supervisor is told, and to the variables of its commands."""
+
+from nacre.drivers.spec import RUNTIME_FOLDER
+from nacre.gateway.runtime.folder import Run
+from nacre.gateway.runtime.grants import Grants
+from nacre.gateway.runtime.plan import Plan
+from nacre.providers.keys import placeholder_variables, with_placeholders
+from nacre.runner.furnish import furnish
+from nacre.supervisor.company import find_proxy
+from nacre.supervisor.keyring import Secret
+from nacre.supervisor.orders import Orders
+
+
+def orders_for(plan: Plan, grants: Grants, run: Run) -> Orders:
+    secrets, proxy = list(map(Secret.of, grants.keys)), find_proxy(plan.outside)
+    devices = run.view.read_only_devices
+    ports = list(plan.own_ports)
+    given = Orders(grants.policy, secrets, run.trust, proxy, ports, devices)
+    return given._replace(advisor=plan.advisor, guide=run.guide)
+
+
+def variables(plan: Plan, grants: Grants, run: Run, notes: list[str]) -> dict[str, str]:
+    """For a command that starts now. A provider's files are there only if it was at the start."""
+    _, texts, wanted = furnish(run.view, grants.profiles, [], grants.keys, run.workdir, [])
+    missing = {f"{RUNTIME_FOLDER}/{name}" for name in texts.keys() - set(run.texts)}
+    if missing:
+        notes.append("a provider's files appear only when the sandbox next starts")
+    env = run.environment | {name: text for name, text in wanted.items() if text not in missing}
+    env |= plan.environment
+    env = {name: with_placeholders(value, grants.keys) for name, value in env.items()}
+    return env | placeholder_variables(grants.keys)

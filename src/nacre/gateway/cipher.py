@@ -25,6 +25,9 @@ class Cipher:
         """32 bytes that serve one purpose, and tell nothing about those for another."""
         return hmac.digest(self._key, purpose.encode(), "sha256")
 
+    def sandbox_key(self, sandbox_id: str) -> bytes:
+        return self.derive("supervisor tokens")
+
     def seal(self, secret: str, owner: str) -> str:
         """AES-256-GCM. It opens only for the same `owner`, so it cannot move to another record."""
         nonce = os.urandom(_NONCE_BYTES)

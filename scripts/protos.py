@@ -1,4 +1,4 @@
-"""Write `descriptors.binpb`, which `nacre.api.pb` loads, and `pb.pyi`, which gives it types.
+"""For each module of messages, write the `.binpb` that it loads and the `.pyi` that types it.
 
 protoc's own Python output registers in the default descriptor pool, where it would clash with
 OpenShell's SDK.
@@ -14,6 +14,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 PROTO = Path(__file__).parent.parent / "proto"
+MODULES = {  # and the folders of proto/ that each holds, with what those import
+    "api/pb": ("nacre", "openshell/datamodel", "openshell/sandbox", "openshell/v1"),
+    "extensions/interceptor_pb": ("openshell/extension", "openshell/gateway_interceptor"),
+    "extensions/middleware_pb": ("openshell/extension", "openshell/middleware"),
+}
 SCALARS = {Field.TYPE_STRING: "str", Field.TYPE_BYTES: "bytes", Field.TYPE_BOOL: "bool"}
 SCALARS |= {Field.TYPE_DOUBLE: "float", Field.TYPE_FLOAT: "float"}
 ALSO_GIVEN_AS = {"Timestamp": "datetime", "Duration": "timedelta", "Struct": "Mapping[str, Any]"}
@@ -31,7 +36,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer 
 from google.protobuf.internal.containers import RepeatedScalarFieldContainer as _Scalars
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message as Message
-from google.protobuf.struct_pb2 import Struct as Struct
+from google.protobuf.struct_pb2 import Struct as Struct, Value as Value
 from google.protobuf.timestamp_pb2 import Timestamp as Timestamp
 POOL: DescriptorPool
 FILES: list[str]
@@ -40,9 +45,10 @@ class _Stream(Iterator[_T], Protocol[_T]):
     def cancel(self) -> None: ..."""
 
 
-def compiled():
+def compiled(folders):
     with tempfile.NamedTemporaryFile() as out:
-        names = sorted(str(path.relative_to(PROTO)) for path in PROTO.rglob("*.proto"))
+        paths = (path for folder in folders for path in (PROTO / folder).rglob("*.proto"))
+        names = sorted(str(path.relative_to(PROTO)) for path in paths)
         protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTO}", "--include_imports"]
         subprocess.run([*protoc, f"-o{out.name}", *names], check=True)
         return out.read()
@@ -90,7 +96,7 @@ def stubs(files):
             yield from (f"{value.name}: int" for value in enum.values)
         for message in file.message_types_by_name.values():
             yield from message_stub(message)
-    yield "class Calls(Protocol):"
+    yield from ["class Calls(Protocol):"] * bool(methods(files))
     yield from map(call_stub, methods(files))
 
 
@@ -98,8 +104,8 @@ def methods(files):
     return [m for file in files for s in file.services_by_name.values() for m in s.methods]
 
 
-def main(folder):
-    descriptors, pool = compiled(), descriptor_pool.DescriptorPool()
+def write(module, folders):
+    descriptors, pool = compiled(folders), descriptor_pool.DescriptorPool()
     sources = descriptor_pb2.FileDescriptorSet.FromString(descriptors).file
     files = [pool.AddSerializedFile(source.SerializeToString()) for source in sources]
     ours = [file for file in files if not file.package.startswith("google.")]
@@ -107,9 +113,11 @@ def main(folder):
     names += [method.name for method in methods(ours)]
     if twice := {name for name in names if names.count(name) > 1}:
         sys.exit(f"messages and calls share one namespace, and these repeat: {sorted(twice)}")
-    (folder / "descriptors.binpb").write_bytes(descriptors)
-    (folder / "pb.pyi").write_text("\n".join(stubs(ours)) + "\n")
+    module.parent.mkdir(exist_ok=True)
+    module.with_suffix(".binpb").write_bytes(descriptors)
+    module.with_suffix(".pyi").write_text("\n".join(stubs(ours)) + "\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for module, folders in MODULES.items():
+        write(Path(sys.argv[1], module), folders)

@@ -75,6 +75,6 @@ def test_both_packages_load_in_one_process_and_read_each_other():
 
 def test_the_generated_files_are_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/protos.py", tmp_path], check=True)
-    for made in tmp_path.iterdir():
-        kept = ROOT / "src/nacre/api" / made.name
+    for made in tmp_path.glob("*/*"):
+        kept = ROOT / "src/nacre" / made.relative_to(tmp_path)
         assert made.read_bytes() == kept.read_bytes(), "run scripts/protos"

@@ -11,7 +11,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer 
 from google.protobuf.internal.containers import RepeatedScalarFieldContainer as _Scalars
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message as Message
-from google.protobuf.struct_pb2 import Struct as Struct
+from google.protobuf.struct_pb2 import Struct as Struct, Value as Value
 from google.protobuf.timestamp_pb2 import Timestamp as Timestamp
 POOL: DescriptorPool
 FILES: list[str]

@@ -18,6 +18,10 @@ FILES: list[str]
 _T = TypeVar("_T", covariant=True)
 class _Stream(Iterator[_T], Protocol[_T]):
     def cancel(self) -> None: ...
+WorkspacePhase: EnumTypeWrapper
+WORKSPACE_PHASE_UNSPECIFIED: int
+WORKSPACE_PHASE_ACTIVE: int
+WORKSPACE_PHASE_TERMINATING: int
 class WorkspaceSelector(Message):
     workspace: str
     all_workspaces: AllWorkspaces
@@ -34,6 +38,13 @@ class ObjectMeta(Message):
     created_time: Timestamp
     deletion_time: Timestamp
     def __init__(self, *, id: str | None = ..., name: str | None = ..., labels: Mapping[str, str] | None = ..., resource_version: int | None = ..., annotations: Mapping[str, str] | None = ..., workspace: str | None = ..., created_time: Timestamp | datetime | None = ..., deletion_time: Timestamp | datetime | None = ...) -> None: ...
+class Workspace(Message):
+    metadata: ObjectMeta
+    status: WorkspaceStatus
+    def __init__(self, *, metadata: ObjectMeta | None = ..., status: WorkspaceStatus | None = ...) -> None: ...
+class WorkspaceStatus(Message):
+    phase: int
+    def __init__(self, *, phase: int | None = ...) -> None: ...
 class Provider(Message):
     metadata: ObjectMeta
     type: str
@@ -121,19 +132,26 @@ class SetBoundaryRequest(Message):
     profile_ids: _Scalars[str]
     profiles: _Messages[Document]
     workspace_scope: WorkspaceSelector
-    def __init__(self, *, policy: Document | None = ..., profile_ids: Iterable[str] | None = ..., profiles: Iterable[Document] | None = ..., workspace_scope: WorkspaceSelector | None = ...) -> None: ...
+    of_workspace: bool
+    def __init__(self, *, policy: Document | None = ..., profile_ids: Iterable[str] | None = ..., profiles: Iterable[Document] | None = ..., workspace_scope: WorkspaceSelector | None = ..., of_workspace: bool | None = ...) -> None: ...
 class GetBoundaryRequest(Message):
     list_exceeding: bool
-    def __init__(self, *, list_exceeding: bool | None = ...) -> None: ...
+    workspace_scope: WorkspaceSelector
+    of_workspace: bool
+    def __init__(self, *, list_exceeding: bool | None = ..., workspace_scope: WorkspaceSelector | None = ..., of_workspace: bool | None = ...) -> None: ...
 class DeleteBoundaryRequest(Message):
-    def __init__(self) -> None: ...
+    workspace_scope: WorkspaceSelector
+    of_workspace: bool
+    def __init__(self, *, workspace_scope: WorkspaceSelector | None = ..., of_workspace: bool | None = ...) -> None: ...
 class BoundaryResponse(Message):
     policy: Document
     profile_ids: _Scalars[str]
     set_by: str
     set_time: Timestamp
     exceeding: _Messages[ExceedingSandbox]
-    def __init__(self, *, policy: Document | None = ..., profile_ids: Iterable[str] | None = ..., set_by: str | None = ..., set_time: Timestamp | datetime | None = ..., exceeding: Iterable[ExceedingSandbox] | None = ...) -> None: ...
+    workspace: str
+    locked: bool
+    def __init__(self, *, policy: Document | None = ..., profile_ids: Iterable[str] | None = ..., set_by: str | None = ..., set_time: Timestamp | datetime | None = ..., exceeding: Iterable[ExceedingSandbox] | None = ..., workspace: str | None = ..., locked: bool | None = ...) -> None: ...
 class ExceedingSandbox(Message):
     id: str
     workspace: str
@@ -1376,6 +1394,73 @@ class DeleteSandboxTemplateRequest(Message):
 class DeleteSandboxTemplateResponse(Message):
     outcome: int
     def __init__(self, *, outcome: int | None = ...) -> None: ...
+WorkspaceRole: EnumTypeWrapper
+WORKSPACE_ROLE_UNSPECIFIED: int
+WORKSPACE_ROLE_USER: int
+WORKSPACE_ROLE_ADMIN: int
+class CreateWorkspaceRequest(Message):
+    name: str
+    labels: MutableMapping[str, str]
+    request_id: str
+    def __init__(self, *, name: str | None = ..., labels: Mapping[str, str] | None = ..., request_id: str | None = ...) -> None: ...
+class CreateWorkspaceResponse(Message):
+    workspace: Workspace
+    def __init__(self, *, workspace: Workspace | None = ...) -> None: ...
+class GetWorkspaceRequest(Message):
+    name: str
+    def __init__(self, *, name: str | None = ...) -> None: ...
+class GetWorkspaceResponse(Message):
+    workspace: Workspace
+    def __init__(self, *, workspace: Workspace | None = ...) -> None: ...
+class ListWorkspacesRequest(Message):
+    page_size: int
+    page_token: str
+    label_selector: str
+    def __init__(self, *, page_size: int | None = ..., page_token: str | None = ..., label_selector: str | None = ...) -> None: ...
+class ListWorkspacesResponse(Message):
+    workspaces: _Messages[Workspace]
+    next_page_token: str
+    def __init__(self, *, workspaces: Iterable[Workspace] | None = ..., next_page_token: str | None = ...) -> None: ...
+class DeleteWorkspaceRequest(Message):
+    name: str
+    allow_missing: bool
+    request_id: str
+    def __init__(self, *, name: str | None = ..., allow_missing: bool | None = ..., request_id: str | None = ...) -> None: ...
+class DeleteWorkspaceResponse(Message):
+    outcome: int
+    def __init__(self, *, outcome: int | None = ...) -> None: ...
+class WorkspaceMember(Message):
+    metadata: ObjectMeta
+    principal_subject: str
+    role: int
+    def __init__(self, *, metadata: ObjectMeta | None = ..., principal_subject: str | None = ..., role: int | None = ...) -> None: ...
+class AddWorkspaceMemberRequest(Message):
+    workspace_scope: WorkspaceSelector
+    principal_subject: str
+    role: int
+    request_id: str
+    def __init__(self, *, workspace_scope: WorkspaceSelector | None = ..., principal_subject: str | None = ..., role: int | None = ..., request_id: str | None = ...) -> None: ...
+class AddWorkspaceMemberResponse(Message):
+    member: WorkspaceMember
+    def __init__(self, *, member: WorkspaceMember | None = ...) -> None: ...
+class RemoveWorkspaceMemberRequest(Message):
+    workspace_scope: WorkspaceSelector
+    principal_subject: str
+    allow_missing: bool
+    request_id: str
+    def __init__(self, *, workspace_scope: WorkspaceSelector | None = ..., principal_subject: str | None = ..., allow_missing: bool | None = ..., request_id: str | None = ...) -> None: ...
+class RemoveWorkspaceMemberResponse(Message):
+    outcome: int
+    def __init__(self, *, outcome: int | None = ...) -> None: ...
+class ListWorkspaceMembersRequest(Message):
+    workspace_scope: WorkspaceSelector
+    page_size: int
+    page_token: str
+    def __init__(self, *, workspace_scope: WorkspaceSelector | None = ..., page_size: int | None = ..., page_token: str | None = ...) -> None: ...
+class ListWorkspaceMembersResponse(Message):
+    members: _Messages[WorkspaceMember]
+    next_page_token: str
+    def __init__(self, *, members: Iterable[WorkspaceMember] | None = ..., next_page_token: str | None = ...) -> None: ...
 class Calls(Protocol):
     def ListProposals(self, request: ListProposalsRequest, /, timeout: float | None = ...) -> ListProposalsResponse: ...
     def ApproveProposal(self, request: ApproveProposalRequest, /, timeout: float | None = ...) -> DecideProposalResponse: ...
@@ -1407,6 +1492,13 @@ class Calls(Protocol):
     def Health(self, request: HealthRequest, /, timeout: float | None = ...) -> HealthResponse: ...
     def GetCurrentUser(self, request: GetCurrentUserRequest, /, timeout: float | None = ...) -> GetCurrentUserResponse: ...
     def GetGatewayInfo(self, request: GetGatewayInfoRequest, /, timeout: float | None = ...) -> GetGatewayInfoResponse: ...
+    def CreateWorkspace(self, request: CreateWorkspaceRequest, /, timeout: float | None = ...) -> CreateWorkspaceResponse: ...
+    def GetWorkspace(self, request: GetWorkspaceRequest, /, timeout: float | None = ...) -> GetWorkspaceResponse: ...
+    def ListWorkspaces(self, request: ListWorkspacesRequest, /, timeout: float | None = ...) -> ListWorkspacesResponse: ...
+    def DeleteWorkspace(self, request: DeleteWorkspaceRequest, /, timeout: float | None = ...) -> DeleteWorkspaceResponse: ...
+    def AddWorkspaceMember(self, request: AddWorkspaceMemberRequest, /, timeout: float | None = ...) -> AddWorkspaceMemberResponse: ...
+    def RemoveWorkspaceMember(self, request: RemoveWorkspaceMemberRequest, /, timeout: float | None = ...) -> RemoveWorkspaceMemberResponse: ...
+    def ListWorkspaceMembers(self, request: ListWorkspaceMembersRequest, /, timeout: float | None = ...) -> ListWorkspaceMembersResponse: ...
     def CreateSandbox(self, request: CreateSandboxRequest, /, timeout: float | None = ...) -> SandboxResponse: ...
     def GetSandbox(self, request: GetSandboxRequest, /, timeout: float | None = ...) -> SandboxResponse: ...
     def ListSandboxes(self, request: ListSandboxesRequest, /, timeout: float | None = ...) -> ListSandboxesResponse: ...

@@ -12,6 +12,7 @@ _PREFIXES = {
     4002: "HTTP",
     5019: "CONFIG",
     6002: "LIFECYCLE",
+    6003: "API",
 }
 _SEVERITIES = {1: "INFO", 2: "LOW", 3: "MED", 4: "HIGH", 5: "CRIT", 6: "FATAL"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}

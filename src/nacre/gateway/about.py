@@ -8,6 +8,7 @@ from nacre.gateway.errors import Denied
 from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.sandboxes.record import SandboxRecord
 
+_ADMIN = "openshell-admin"
 _PUSH_SECONDS = 10
 
 
@@ -16,11 +17,16 @@ async def health(call: Call, request: pb.HealthRequest) -> pb.HealthResponse:
 
 
 async def whoami(call: Call, request: pb.GetCurrentUserRequest) -> pb.GetCurrentUserResponse:
+    caller = call.caller
+    roles = list(caller.roles)
+    if caller.standing == "admin" and caller.provider != "oidc" and _ADMIN not in roles:
+        roles.append(_ADMIN)  # which the socket, or a certificate with no role, makes it
     return pb.GetCurrentUserResponse(
-        subject=call.caller.subject,
-        display_name=call.caller.subject,
-        roles=["openshell-admin"],  # whoever is let in may do everything
-        identity_provider="unix" if call.caller.local else "mtls",
+        subject=caller.subject,
+        display_name=caller.display_name or caller.subject,
+        roles=roles,
+        scopes=caller.scopes,
+        identity_provider=caller.provider,
     )
 
 

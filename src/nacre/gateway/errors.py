@@ -31,6 +31,10 @@ class Conflict(Refusal):
     code = StatusCode.ABORTED
 
 
+class Unauthenticated(Refusal):
+    code = StatusCode.UNAUTHENTICATED
+
+
 class Denied(Refusal):
     code = StatusCode.PERMISSION_DENIED
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from nacre.api import pb
-from nacre.gateway.errors import Invalid, NotFound, NotSupported
+from nacre.gateway.errors import Invalid, NotSupported
 from nacre.gateway.store import DEFAULT_WORKSPACE
 from nacre.policy.report import quoted
 
@@ -23,20 +23,15 @@ def only(message: pb.Message, *honoured: str) -> None:
 
 
 def workspace_of(scope: pb.WorkspaceSelector) -> str:
+    """The guard has seen that it exists, and that the caller may use it."""
     if not scope.workspace:
         raise Invalid(f"workspace_scope must name one workspace, such as '{DEFAULT_WORKSPACE}'")
-    return known_workspace(scope.workspace)
+    return scope.workspace
 
 
 def workspaces_of(scope: pb.WorkspaceSelector) -> str | None:
     """For a list, which may ask for all workspaces: None."""
     return None if scope.HasField("all_workspaces") else workspace_of(scope)
-
-
-def known_workspace(name: str) -> str:
-    if name != DEFAULT_WORKSPACE:
-        raise NotFound(f"workspace {quoted(name)} not found")
-    return name
 
 
 def checked_name(what: str, name: str, longest: int = 253) -> str:

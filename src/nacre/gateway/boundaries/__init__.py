@@ -1,4 +1,4 @@
-"""The most that a sandbox may be given: the gateway's boundary, and each of its ancestors.
+"""The most that a sandbox may be given: the gateway's boundary, its workspace's, and its ancestors.
 
 `record` is the stored boundary, and `service` has its calls. `sides` turns a sandbox and a limit
 into what the prover compares. `limits` asks for the proofs, and words a refusal.

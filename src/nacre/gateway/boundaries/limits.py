@@ -122,7 +122,7 @@ class Limits:
         theirs = await asyncio.to_thread(boundary_side, boundary, ours)
         if faults := await self._faults(ours, theirs):
             who = f"sandbox '{plan.name}'" if plan.name else "the global policy"
-            raise Exceeded("BoundaryExceeded", f"{who} is not within the boundary", faults)
+            raise Exceeded("BoundaryExceeded", f"{who} is not within the {boundary.title}", faults)
 
     async def _within_ancestor(self, view: View, plan: Plan, ancestor: SandboxRecord) -> None:
         try:

@@ -25,7 +25,12 @@ class Boundary(Record, frozen=True, kw_only=True):
     profiles: tuple[Permitted, ...] = ()
     set_by: str = ""
     set_at: float = 0
+    locked: bool = False  # a platform admin set it
     excused: tuple[str, ...] = ()  # ids of the sandboxes that exceeded it then, and may run on
+
+    @property
+    def title(self) -> str:
+        return f"boundary of workspace '{self.workspace}'" if self.workspace else "boundary"
 
 
 async def boundaries_of(view: View, workspace: str) -> list[Boundary]:

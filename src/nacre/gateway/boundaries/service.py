@@ -1,4 +1,4 @@
-"""The calls about the gateway's boundary."""
+"""The calls about the gateway's boundary, and each workspace's."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from nacre.api import pb
 from nacre.gateway import wire
 from nacre.gateway.boundaries.record import GATEWAY, NAME, Boundary, Permitted
 from nacre.gateway.boundaries.sides import boundary_subject
-from nacre.gateway.errors import Invalid, NotFound
+from nacre.gateway.errors import Denied, Invalid, NotFound
 from nacre.gateway.policies.revisions import MAX_TEXT_BYTES
 from nacre.gateway.providers import catalog
 from nacre.gateway.requests import workspace_of
@@ -21,6 +21,8 @@ from nacre.workspace.places import SPARE_HOME
 
 _MAX_PROFILES = 64
 
+Request = pb.SetBoundaryRequest | pb.GetBoundaryRequest | pb.DeleteBoundaryRequest
+
 
 async def set_(call: Call, request: pb.SetBoundaryRequest) -> pb.BoundaryResponse:
     gateway, documents = call.gateway, [request.policy, *request.profiles]
@@ -28,12 +30,13 @@ async def set_(call: Call, request: pb.SetBoundaryRequest) -> pb.BoundaryRespons
         raise Invalid("a boundary and its profiles are at most 1 MiB together")
     new = Boundary(
         name=NAME,
-        workspace=GATEWAY,
+        workspace=_place(request),
         text=request.policy.text,
         source=request.policy.source[:256] or NAME,
         profiles=await _permitted(call, request),
         set_by=call.caller.subject,
         set_at=time.time(),
+        locked=call.caller.standing == "admin",
     )
     subject = await asyncio.to_thread(boundary_subject, new, SPARE_HOME)
     if faults := [fault.reason for fault in unsupported(subject, NAME)]:
@@ -41,10 +44,11 @@ async def set_(call: Call, request: pb.SetBoundaryRequest) -> pb.BoundaryRespons
     await _exceeding(call, new)  # so that few proofs are left for under the lock
     async with gateway.lock:
         change, exceeding = gateway.store.change(), await _exceeding(call, new)
-        if old := await change.get(Boundary, GATEWAY, NAME):
+        if old := await change.get(Boundary, new.workspace, NAME):
+            _require_unlocked(call, old)
             new = replace(new, id=old.id, version=old.version, created=old.created)
         new = change.put(replace(new, excused=tuple(each.id for each in exceeding)))
-        gateway.events.emit(change, "", "config", f"boundary set by {call.caller.subject}")
+        gateway.events.emit(change, "", "config", f"{new.title} set by {call.caller.subject}")
         for each in exceeding:
             gateway.events.emit(change, each.id, "config", each.reason, failed=True)
         await change.commit()
@@ -52,24 +56,35 @@ async def set_(call: Call, request: pb.SetBoundaryRequest) -> pb.BoundaryRespons
 
 
 async def get(call: Call, request: pb.GetBoundaryRequest) -> pb.BoundaryResponse:
-    boundary = await _stored(call)
+    boundary = await _stored(call, request)
     return _reply(boundary, await _exceeding(call, boundary) if request.list_exceeding else [])
 
 
-async def delete(call: Call, _: pb.DeleteBoundaryRequest) -> pb.BoundaryResponse:
+async def delete(call: Call, request: pb.DeleteBoundaryRequest) -> pb.BoundaryResponse:
     gateway = call.gateway
     async with gateway.lock:
-        change, boundary = gateway.store.change(), await _stored(call)
+        change, boundary = gateway.store.change(), await _stored(call, request)
+        _require_unlocked(call, boundary)
         change.delete(boundary)
-        gateway.events.emit(change, "", "config", f"boundary deleted by {call.caller.subject}")
+        told = f"{boundary.title} deleted by {call.caller.subject}"
+        gateway.events.emit(change, "", "config", told)
         await change.commit()
     return _reply(boundary, [])
 
 
-async def _stored(call: Call) -> Boundary:
-    if boundary := await call.gateway.store.get(Boundary, GATEWAY, NAME):
+def _place(request: Request) -> str:
+    return workspace_of(request.workspace_scope) if request.of_workspace else GATEWAY
+
+
+async def _stored(call: Call, request: Request) -> Boundary:
+    if boundary := await call.gateway.store.get(Boundary, place := _place(request), NAME):
         return boundary
-    raise NotFound("no boundary is set")
+    raise NotFound(f"workspace '{place}' has no boundary" if place else "no boundary is set")
+
+
+def _require_unlocked(call: Call, boundary: Boundary) -> None:
+    if boundary.locked and call.caller.standing != "admin":
+        raise Denied(f"a platform admin set the {boundary.title}, so only one can change it")
 
 
 async def _permitted(call: Call, request: pb.SetBoundaryRequest) -> tuple[Permitted, ...]:
@@ -89,7 +104,7 @@ async def _exceeding(call: Call, boundary: Boundary) -> list[pb.ExceedingSandbox
     store, limits = call.gateway.store, call.gateway.sandboxes.limits
     return [
         pb.ExceedingSandbox(id=each.id, workspace=each.workspace, name=each.name, reason=reason)
-        for each in await store.all(SandboxRecord, None)
+        for each in await store.all(SandboxRecord, boundary.workspace or None)
         if each.status.phase != Phase.DELETING
         and (reason := await limits.excess(store, each, boundary))
     ]
@@ -102,6 +117,8 @@ def _reply(boundary: Boundary, exceeding: list[pb.ExceedingSandbox]) -> pb.Bound
         set_by=boundary.set_by,
         set_time=wire.stamp(boundary.set_at),
         exceeding=exceeding,
+        workspace=boundary.workspace,
+        locked=boundary.locked,
     )
 
 

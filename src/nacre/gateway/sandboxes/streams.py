@@ -18,6 +18,8 @@ async def sent(main: Work[T], *beside: Work[T]) -> AsyncGenerator[T, None]:
         try:
             await work(queue.put)
         except Exception as error:
+            for task in set(tasks) - {asyncio.current_task()}:
+                task.cancel()  # now, since the caller may have stopped reading
             await queue.put(error)
         else:
             if work is main:

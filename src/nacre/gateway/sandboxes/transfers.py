@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from nacre.api import pb
 from nacre.api.methods import CHUNK_BYTES
 from nacre.gateway.errors import Invalid, Unavailable
-from nacre.gateway.requests import known_workspace, only, workspace_of
+from nacre.gateway.requests import only, workspace_of
 from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.sandboxes.spec import checked_path
 from nacre.gateway.sandboxes.streams import Send, sent
@@ -54,7 +54,8 @@ async def forward(
     only(init, "sandbox", "workspace", "tcp")
     if not 0 < init.tcp.port < 65536 or init.tcp.host not in _LOOPBACK:
         raise Invalid("the first message must be `init`, with a port on the sandbox's loopback")
-    box = await call.gateway.sandboxes.life(known_workspace(init.workspace), init.sandbox).ready()
+    workspace = workspace_of(pb.WorkspaceSelector(workspace=init.workspace))
+    box = await call.gateway.sandboxes.life(workspace, init.sandbox).ready()
     reader, writer = await asyncio.open_connection(sock=await box.dial(init.tcp.port))
 
     async def inward(_: object) -> None:

@@ -114,6 +114,24 @@ def enter() -> None:
     _folder = state
 
 
+def enter_for(config: Any, tests: Path) -> None:
+    """Enters if pytest runs as root, in one process, and only on what is in the folder `tests`."""
+    named = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
+    alone = all(path.is_relative_to(tests.resolve()) for path in named)
+    parallel = hasattr(config, "workerinput") or config.getoption("numprocesses", None)
+    if os.geteuid() == 0 and alone and not parallel:
+        enter()
+
+
+def rejoin(state: Path) -> None:
+    """For a process of a box that has made a new lab since: goes back to the box's network."""
+    global _folder
+    assert Path("/run/proc/whole").is_mount(), "this process is not in a box"
+    with open("/proc/1/ns/net") as network:
+        _call("setns", network.fileno(), namespaces.CLONE_NEWNET)
+    _folder = state
+
+
 def _hierarchies() -> Iterator[tuple[str, Path, str]]:
     """The controllers of each, where it is mounted, and this process's cgroup in it."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()

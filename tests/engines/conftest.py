@@ -5,7 +5,6 @@ engine                             each of the three in turn
 nacre, inside                      as in `tests/e2e`; add `engine.env` to `nacre.env`
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -22,11 +21,8 @@ else:
 
 @pytest.hookimpl(trylast=True)  # after the lab
 def pytest_configure(config):
-    named = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
-    alone = all(path.is_relative_to(HERE.resolve()) for path in named)
-    parallel = hasattr(config, "workerinput") or config.getoption("numprocesses", None)
-    if sys.platform == "linux" and os.geteuid() == 0 and alone and not parallel:
-        box.enter()
+    if sys.platform == "linux":
+        box.enter_for(config, HERE)
 
 
 @pytest.fixture(scope="session", autouse=True)

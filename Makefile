@@ -9,6 +9,7 @@ setup: ## Install the system tools, then Nacre and its pinned dependencies into 
 	scripts/system-tools
 	scripts/venv
 	scripts/nginx
+	scripts/postgres
 	scripts/typescript
 
 test: $(BIN)/nacre ## Run the tests; ARGS goes to pytest

@@ -11,6 +11,8 @@ LINUX = sys.platform == "linux"
 
 if LINUX:
     from tests.lab import HttpServer, Lab, RawServer, echo, namespaces
+
+    pytest_plugins = ["tests.lab.postgres"]
 else:
     collect_ignore = ["e2e", "lab"]
 

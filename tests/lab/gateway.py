@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,6 +71,16 @@ class GatewayUser(User):
         assert events[-1].HasField("exit")
         return Ran(events[-1].exit.exit_code, stdout, stderr)
 
+    def serve(self, settings: str) -> "subprocess.Popen[str]":
+        """Starts the gateway with this TOML text, and returns when it serves. Its log is `log`."""
+        path, self.log = self.home / "gateway.toml", self.home / "gateway.log"
+        path.write_text(settings)
+        with self.log.open("w") as log:
+            process = self.start(self.program, "gateway", "serve", "--config", path, stderr=log)
+        eventually(lambda: "is serving" in self.log.read_text() or process.poll() is not None)
+        assert process.poll() is None, self.log.read_text()
+        return process
+
     def kill(self, number: int = signal.SIGKILL, pid: int = 0) -> None:
         """Returns when the gateway is gone."""
         process = os.pidfd_open(pid or self.pid)
@@ -85,7 +96,7 @@ class GatewayUser(User):
         """Deletes every sandbox, and ends the gateway."""
         with contextlib.ExitStack() as last:
             last.callback(super().close)
-            if (self.folder_of_state / "gateway.db").exists():
+            if any((self.folder_of_state / n).exists() for n in ("gateway.db", "database.json")):
                 last.callback(self.connection.close)
                 last.callback(self.kill, pid=self.pid)
                 for sandbox in self.call("ListSandboxes", page_size=1000).sandboxes:

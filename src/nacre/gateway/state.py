@@ -62,6 +62,9 @@ class Gateway:
         if kind == "tripped":
             await self.sandboxes.tripped(sandbox_id, str(fields["wire"]), str(fields["reason"]))
             return {}
+        if kind == "traces":
+            sandbox = self.sandboxes.by_id(sandbox_id).journal.last
+            return await self.telemetry.relay(sandbox, str(fields["body"]))
         return await self.advisor.answer(sandbox_id, kind, fields)
 
     async def open(self) -> None:

@@ -1,4 +1,4 @@
-"""What a sandbox may ask of the gateway's advisor, and what its denials say about asking."""
+"""What a sandbox may ask of the gateway, and what its denials say about asking the advisor."""
 
 import asyncio
 import time
@@ -13,6 +13,7 @@ Ask = Callable[[str, Mapping[str, Any]], Awaitable[dict[str, Any]]]
 HOST = "policy.local"
 MAX_OPEN = 32  # questions of one kind
 PER_SECOND, BURST = 20, 100
+TRACE_BYTES_PER_SECOND, TRACE_BURST_BYTES = 1 << 20, 8 << 20
 LONGEST_SECONDS = 330.0  # more than the longest wait that the gateway grants
 _GONE_SECONDS = 0.25
 
@@ -90,3 +91,5 @@ class Advisor:
     def __init__(self, ask: Ask) -> None:
         self.routes = Desk("route", ask)
         self.holds = Desk("hold", ask)
+        self.traces = Desk("traces", ask)
+        self.trace_bytes = Bucket(TRACE_BURST_BYTES, TRACE_BYTES_PER_SECOND)

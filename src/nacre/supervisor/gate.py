@@ -20,6 +20,7 @@ from nacre.policy.tripwires import is_metadata
 from nacre.supervisor.advisor import HOST
 from nacre.supervisor.boundary import binary_paths, links_in
 from nacre.supervisor.connection import Connection
+from nacre.supervisor.own import RELAY, Own
 from nacre.supervisor.pipeline import forget_keys
 from nacre.supervisor.refusal import denial_event
 from nacre.supervisor.service import Service
@@ -37,6 +38,7 @@ _OVERLOAD = Denial(
     fix="close some, and connect again",
 )
 _ADVISORS = Denial("advisor_only", f"{HOST} takes only HTTP, on {MAX_BARRED} connections at most")
+_RELAYS = Denial("relay_only", f"traces go by HTTP, on {MAX_BARRED} connections at most")
 _SUSPENDED = Denial("suspended", "the sandbox is suspended")
 
 
@@ -158,7 +160,9 @@ class Gate:
             return _SUSPENDED
         barrable = flow.port == 80 or (flow.port == 443 and bool(settings.trust))
         if flow.host == HOST and barrable:
-            return Barred(caller, HOST, flow.port, _ADVISORS) if may_bar else _ADVISORS
+            return Own(caller, HOST, flow.port, _ADVISORS) if may_bar else _ADVISORS
+        if settings.relay and (flow.host, flow.port) == RELAY:
+            return Own(caller, *RELAY, _RELAYS) if may_bar else _RELAYS
         answer = self._engine.connect(caller, flow.host, flow.port)
         if isinstance(answer, Denial) and barrable and may_bar and _is_read(settings, flow, answer):
             return Barred(caller, flow.host, flow.port, answer)
@@ -230,5 +234,5 @@ class Gate:
                 connection.task.add_done_callback(lambda _: self._barred.remove(connection))
             if (answer := self._answer(route.caller, flow, barred)) is not route:  # since then
                 connection.review(answer)
-        elif isinstance(route, Barred) and flow.host != HOST:
+        elif isinstance(route, Barred) and not isinstance(route, Own):
             self.service.watch.record(denial_event(flow, "denied", route.denial))

@@ -24,9 +24,6 @@ _OFF = "the advisor is off: ask the user to set agent_policy_proposals_enabled t
 class _Unserved(Refusal):
     outcome = "failed"  # no rule could allow it, so it is no denial
 
-    def __init__(self, status: int, error: str, reason: str) -> None:
-        super().__init__(status, Denial(error, reason, HOST))
-
 
 class Inquiry(Exchange):
     def _admit(self) -> None:
@@ -34,20 +31,25 @@ class Inquiry(Exchange):
         try:
             path, query, _ = canonical_target(request.target, False)
         except TargetError as error:
-            raise _Unserved(400, "invalid_request_target", str(error)) from None
+            raise self._unserved(400, "invalid_request_target", str(error)) from None
         request.path = self._pipeline.binding.mask(path)
         if not (service.advisor and service.settings.advisor):
-            raise _Unserved(404, "feature_disabled", _OFF if service.advisor else _NO_GATEWAY)
+            raise self._unserved(404, "feature_disabled", _OFF if service.advisor else _NO_GATEWAY)
         if self._upstream.encrypted:
-            raise _Unserved(400, "invalid_policy_local_scheme", f"use http://{HOST}, with no TLS")
+            raise self._unserved(
+                400, "invalid_policy_local_scheme", f"use http://{HOST}, with no TLS"
+            )
         if not self._take_place(service.advisor.routes):
             limits = f"{MAX_OPEN} requests at once, and {PER_SECOND} a second after {BURST}"
-            raise _Unserved(429, "rate_limited", f"the limits are {limits}")
+            raise self._unserved(429, "rate_limited", f"the limits are {limits}")
         self._wait_for(self._relay(path, query or ""))
 
     async def _relay(self, path: str, query: str) -> None:
         request, pipeline = self._request, self._pipeline
-        body = await self._text()
+        try:
+            body = (await self._whole(MAX_BODY_BYTES)).decode()
+        except UnicodeDecodeError:
+            raise self._unserved(400, "invalid_request", "the body is not UTF-8") from None
         pipeline.service.record(
             Event(pipeline.flow, "allowed", HOST, request.method, "http", request.path)
         )
@@ -55,23 +57,25 @@ class Inquiry(Exchange):
         try:
             answer = await self._ask(fields | {"binary": pipeline.flow.binary})
         except Unanswered:
-            raise _Unserved(503, "gateway_unavailable", "the gateway does not answer") from None
+            raise self._unserved(
+                503, "gateway_unavailable", "the gateway does not answer"
+            ) from None
         text, status = str(answer["body"]).encode(errors="replace"), HTTPStatus(answer["status"])
         reply = Reply(status, status.phrase.encode(), [(b"Content-Type", b"application/json")])
         reply.length, reply.last = len(text), True
         self._end()
         self._answer(reply, b"" if request.method == "HEAD" else text)
 
-    async def _text(self) -> str:
+    async def _whole(self, limit: int) -> bytes:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                body = await self._read_body(MAX_BODY_BYTES)
+                body = await self._read_body(limit)
         except TimeoutError:
             reason = f"the body did not come within {BODY_SECONDS:.0f} s"
-            raise _Unserved(408, "request_timeout", reason) from None
+            raise self._unserved(408, "request_timeout", reason) from None
         if body is None:
-            raise _Unserved(413, "request_too_large", f"the body is over {MAX_BODY_BYTES} bytes")
-        try:
-            return body.decode()
-        except UnicodeDecodeError:
-            raise _Unserved(400, "invalid_request", "the body is not UTF-8") from None
+            raise self._unserved(413, "request_too_large", f"the body is over {limit} bytes")
+        return body
+
+    def _unserved(self, status: int, error: str, reason: str) -> Refusal:
+        return _Unserved(status, Denial(error, reason, self._pipeline.flow.host))

@@ -8,10 +8,11 @@ from nacre import __version__
 from nacre.policy.model import Policy
 from nacre.supervisor.company import CompanyProxy
 from nacre.supervisor.keyring import Secret
+from nacre.supervisor.stages import NO_REMOTES, Remotes
 from nacre.supervisor.trust import Trust
 
 # A supervisor may be older than its gateway, which then replaces it.
-DIALECT = f"2/{__version__}"
+DIALECT = f"3/{__version__}"
 
 
 class Orders(NamedTuple):
@@ -26,6 +27,8 @@ class Orders(NamedTuple):
     guide: str = ""
     quarantined: bool = False
     lifted: str = ""  # the id of a trip that is over
+    relay: bool = False
+    remotes: Remotes = NO_REMOTES  # middleware services
 
     def __repr__(self) -> str:
         return "a supervisor's orders"

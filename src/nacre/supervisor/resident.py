@@ -152,7 +152,7 @@ class Resident:
 
     async def _apply(self, orders: Orders) -> Tripped | None:
         """Returns the trip that was in force when they took effect."""
-        stages = load_stages(orders.policy)
+        stages = load_stages(orders.policy, orders.remotes)
         settings = Settings(
             orders.policy,
             self._keyring.replace(orders.secrets),
@@ -166,6 +166,8 @@ class Resident:
             orders.guide,
             orders.quarantined,
             self.elsewhere,
+            orders.relay,
+            orders.remotes,
         )
         gate, channel = (self._gate, None) if self._gate else self._attach(settings, orders)
         if self._tripped and self._tripped.id == orders.lifted:

@@ -8,7 +8,7 @@ from nacre.channel.message import ChannelError
 from nacre.policy.model import Policy
 from nacre.providers.keys import Key
 from nacre.supervisor.company import CompanyProxy
-from nacre.supervisor.stages import Stage
+from nacre.supervisor.stages import NO_REMOTES, Remotes, Stage
 from nacre.supervisor.trust import Trust
 
 
@@ -29,3 +29,5 @@ class Settings(NamedTuple):
     guide: str = ""  # the path inside of the advisor's
     quarantined: bool = False  # from outside; `Watch` knows of a tripwire
     elsewhere: bool = False  # than on the gateway's machine
+    relay: bool = False  # the agent's traces go to the gateway's collector
+    remotes: Remotes = NO_REMOTES  # middleware services

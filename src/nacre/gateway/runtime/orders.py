@@ -9,6 +9,18 @@ from nacre.runner.furnish import furnish
 from nacre.supervisor.company import find_proxy
 from nacre.supervisor.keyring import Secret
 from nacre.supervisor.orders import Orders
+from nacre.supervisor.own import RELAY
+
+_RELAY = "http://{}:{}".format(*RELAY)
+_TO_THE_RELAY = {
+    f"OTEL_EXPORTER_OTLP_{signal}{name}": value
+    for signal, path in (("", ""), ("TRACES_", "/v1/traces"))
+    for name, value in (
+        ("ENDPOINT", _RELAY + path),
+        ("PROTOCOL", "http/protobuf"),
+        ("COMPRESSION", "none"),
+    )
+}
 
 
 def orders_for(plan: Plan, grants: Grants, run: Run) -> Orders:
@@ -16,7 +28,9 @@ def orders_for(plan: Plan, grants: Grants, run: Run) -> Orders:
     devices = run.view.read_only_devices
     ports = list(plan.own_ports)
     given = Orders(grants.policy, secrets, run.trust, proxy, ports, devices)
-    return given._replace(advisor=plan.advisor, guide=run.guide)
+    return given._replace(
+        advisor=plan.advisor, guide=run.guide, relay=plan.relay, remotes=plan.remotes
+    )
 
 
 def variables(plan: Plan, grants: Grants, run: Run, notes: list[str]) -> dict[str, str]:
@@ -26,6 +40,7 @@ def variables(plan: Plan, grants: Grants, run: Run, notes: list[str]) -> dict[st
     if missing:
         notes.append("a provider's files appear only when the sandbox next starts")
     env = run.environment | {name: text for name, text in wanted.items() if text not in missing}
+    env |= _TO_THE_RELAY if plan.relay else {}
     env |= plan.environment
     env = {name: with_placeholders(value, grants.keys) for name, value in env.items()}
     return env | placeholder_variables(grants.keys)

@@ -9,6 +9,7 @@ from nacre.drivers.table import NATIVE
 from nacre.images.image import Image
 from nacre.policy.model import Policy
 from nacre.providers.profile import Profile
+from nacre.supervisor.stages import NO_REMOTES, Remotes
 
 # (sandbox id, epoch, OCSF records). A record may come twice, with the same `metadata.sequence`.
 Store = Callable[[str, str, list[dict[str, Any]]], Awaitable[None]]
@@ -56,6 +57,8 @@ class Plan(NamedTuple):
     image: Image | None = None
     gpu: bool = False
     workspace: str = ""
+    relay: bool = False  # of the agent's traces
+    remotes: Remotes = NO_REMOTES  # middleware services
 
     @property
     def outside(self) -> Mapping[str, str]:

@@ -69,5 +69,7 @@ async def planned(gateway: "Gateway", view: View, sandbox: SandboxRecord) -> Pla
         image=spec.image,
         gpu=spec.gpu,
         workspace=sandbox.workspace,
+        relay=gateway.telemetry.relays,
+        remotes=gateway.middlewares.remotes(current.policy, sandbox),
     )
     return Planned(plan, current)

@@ -1,0 +1,102 @@
+"""Sends OTLP requests, over gRPC or HTTP. It follows no redirect, and uses no proxy."""
+
+import asyncio
+import contextlib
+import http.client
+import re
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import grpc
+
+from nacre.gateway.errors import SetupError
+from nacre.gateway.telemetry.config import Otlp
+
+Signal = Literal["traces", "logs"]
+
+SECONDS = 5.0
+AT_ONCE = 16
+_METHODS = {
+    "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+    "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+}
+# What the protocol says is worth another try.
+_BUSY_STATUSES = (429, 502, 503, 504)
+_BUSY_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE")
+_HEADER = re.compile(r"([A-Za-z0-9_.-]+)\s*[:=]\s*([ -~]+)")
+_CHANNEL = ("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 2000)
+
+
+class Undelivered(Exception):
+    def __init__(self, reason: str, passing: bool) -> None:
+        super().__init__(reason)
+        self.passing = passing
+
+
+class Collector:
+    def __init__(self, config: Otlp, folder: Path) -> None:
+        self._url = url = urlsplit(config.endpoint)
+        self._headers = _headers(folder / config.headers_file) if config.headers_file else {}
+        self._threads = ThreadPoolExecutor(AT_ONCE, "otlp")  # a stalled collector holds only these
+        self._channel: grpc.aio.Channel | None = None
+        ca = folder / config.ca if config.ca else None
+        try:
+            self._tls = ssl.create_default_context(cafile=ca)
+        except OSError as error:
+            raise SetupError(f"{ca} is not a PEM certificate: {error.strerror}") from None
+        if config.protocol == "grpc" and url.scheme == "http":
+            target = url.netloc if url.port else f"{url.netloc}:80"
+            self._channel = grpc.aio.insecure_channel(f"dns:///{target}", _CHANNEL)
+        elif config.protocol == "grpc":
+            roots = "".join(map(ssl.DER_cert_to_PEM_cert, self._tls.get_ca_certs(True)))
+            credentials = grpc.ssl_channel_credentials(roots.encode() or None)
+            self._channel = grpc.aio.secure_channel(f"dns:///{url.netloc}", credentials, _CHANNEL)
+
+    async def send(self, signal: Signal, request: bytes) -> None:
+        """Raises Undelivered, with none of the collector's own words."""
+        try:
+            async with asyncio.timeout(SECONDS):
+                if self._channel:
+                    export: Any = self._channel.unary_unary(_METHODS[signal])
+                    await export(request, metadata=tuple(self._headers.items()))
+                else:
+                    await asyncio.wrap_future(self._threads.submit(self._post, signal, request))
+        except grpc.aio.AioRpcError as error:
+            raise Undelivered(error.code().name, error.code().name in _BUSY_CODES) from None
+        except (OSError, http.client.HTTPException) as error:
+            raise Undelivered(type(error).__name__, passing=True) from None
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._channel:
+            await self._channel.close()
+
+    def _post(self, signal: Signal, request: bytes) -> None:
+        url, headers = self._url, self._headers | {"content-type": "application/x-protobuf"}
+        connection = http.client.HTTPConnection(url.netloc, timeout=SECONDS)
+        if url.scheme == "https":
+            connection = http.client.HTTPSConnection(url.netloc, timeout=SECONDS, context=self._tls)
+        with contextlib.closing(connection):
+            connection.request("POST", f"{url.path.rstrip('/')}/v1/{signal}", request, headers)
+            status = connection.getresponse().status
+        if not 200 <= status < 300:
+            raise Undelivered(f"HTTP {status}", status in _BUSY_STATUSES)
+
+
+def _headers(path: Path) -> dict[str, str]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    headers = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if header := _HEADER.fullmatch(line):
+            headers[header[1].lower()] = header[2]
+        elif line:
+            raise SetupError(f"{path}:{number} is not a header in ASCII, such as `name: value`")
+    return headers

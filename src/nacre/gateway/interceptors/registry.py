@@ -1,17 +1,194 @@
-"""The interceptors that the settings name."""
+"""Asks the interceptors that the settings name."""
 
-from typing import TYPE_CHECKING
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from nacre.api import pb
+from nacre.extensions.client import bearer, open_channel, said, stub
+from nacre.gateway.errors import Refusal, SetupError
+from nacre.gateway.events.chain import GATEWAY
+from nacre.gateway.extensions import describe, token, trusted_ca
+from nacre.gateway.interceptors.bindings import SERVICE, Binding, bindings_of
+from nacre.gateway.interceptors.config import Phase
+from nacre.gateway.interceptors.documents import Failure, Json
 
 if TYPE_CHECKING:
+    from nacre.gateway.interceptors.forms import Form
+    from nacre.gateway.rpc import Caller
     from nacre.gateway.state import Gateway
+
+Principal = Mapping[str, str]
+
+_BEFORE: tuple[Phase, ...] = ("modify_operation", "validate")
+_CODES = {code.name: code for code in grpc.StatusCode if code != grpc.StatusCode.OK}
+
+log = logging.getLogger(__name__)
+
+
+class Denial(Refusal):
+    """An interceptor has refused, or has failed closed."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = _CODES.get(code.strip().upper(), grpc.StatusCode.PERMISSION_DENIED)
+
+
+class Unseen(Exception):
+    """A new sandbox would get this policy from its image, and no interceptor has seen it."""
+
+    def __init__(self, policy: pb.Document) -> None:
+        self.policy = policy
+
+
+def principal_of(caller: "Caller") -> dict[str, str]:
+    fields = {"kind": "user", "subject": caller.subject, "display_name": caller.display_name}
+    fields["provider"] = "local_dev" if caller.local else caller.provider
+    fields |= {"roles": ",".join(caller.roles), "scopes": ",".join(caller.scopes or ())}
+    return {key: value for key, value in fields.items() if value}
 
 
 class Interceptors:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
+        self._bindings: defaultdict[tuple[str, Phase], list[Binding]] = defaultdict(list)
+        self._channels: list[grpc.aio.Channel] = []
+        self._stubs: dict[str, Any] = {}
 
     async def open(self) -> None:
-        pass
+        gateway = self._gateway
+        for service in sorted(gateway.config.interceptors, key=lambda one: (one.order, one.name)):
+            from nacre.extensions import interceptor_pb as wire
+
+            if service.name in self._stubs:
+                raise SetupError(f"two interceptors have the name '{service.name}'")
+            ca = trusted_ca(gateway, service)
+            channel = open_channel(service.grpc_endpoint, ca, service.max_response_bytes)
+            self._channels.append(channel)
+            contract = "openshell.gateway_interceptor.v1.GatewayInterceptor"
+            calls = self._stubs[service.name] = stub(channel, wire.POOL.FindServiceByName(contract))
+            manifest = await describe(gateway, service, calls.Describe, wire.DescribeRequest())
+            for binding in bindings_of(service, manifest):
+                self._bindings[binding.method, binding.phase].append(binding)
+                policy = "fail_open" if binding.fail_open else "fail_closed"
+                what = f"{binding.method} {binding.phase}, {policy}"
+                log.info("interceptor '%s' is bound to %s", service.name, what)
 
     async def close(self) -> None:
-        pass
+        for channel in self._channels:
+            await channel.close()
+
+    def ask_about(self, method: str) -> bool:
+        return any(self._bindings[method, phase] for phase in _BEFORE)
+
+    def image_policy(self, text: str, source: str) -> None:
+        """Before a sandbox takes its image's policy. The call then starts again, with that in it."""
+        if self.ask_about("CreateSandbox"):
+            raise Unseen(pb.Document(text=text, source=source))
+
+    async def before(self, form: "Form", who: Principal, sandbox_id: str = GATEWAY) -> "Form":
+        """The call as it may go ahead. Events go to the log of `sandbox_id`."""
+        shown = None
+        for binding in (b for phase in _BEFORE for b in self._bindings[form.method, phase]):
+            shown = await form.shown() if shown is None else shown
+            try:
+                result = await self._ask(binding, shown, who)
+                if not result.allowed:
+                    reason = said(result.reason) or "it gave no reason"
+                    await self._note(binding, who, sandbox_id, "Denied", reason, result)
+                    denied = f"denied by interceptor '{binding.service.name}': {reason}"
+                    raise Denial(denied, result.status_code)
+                patches = _patches(binding, result)
+                if patches and (new := await form.patched(shown, patches)) is not form:
+                    form, shown = new, None
+                    changes = ", ".join(f"{patch.op} {patch.path}" for patch in patches)
+                    await self._note(binding, who, sandbox_id, "Modified", changes, result)
+                elif result.log_annotations:
+                    await self._note(binding, who, sandbox_id, "Allowed", "unchanged", result)
+            except Failure as failure:
+                await self._failed(binding, who, sandbox_id, failure)
+        for other in await form.implied():
+            await self.before(other, who, sandbox_id)
+        return form
+
+    async def after(
+        self, form: "Form", reply: Any, who: Principal, sandbox_id: str = GATEWAY
+    ) -> None:
+        """The change is made, so nothing that goes wrong here reaches the caller."""
+        for binding in self._bindings[form.method, "post_commit"]:
+            try:
+                try:
+                    result = await self._ask(binding, await form.committed(reply), who)
+                    if not result.allowed or result.patches:
+                        raise Failure("what is committed can be neither denied nor changed")
+                except Failure as failure:
+                    await self._failed(binding, who, sandbox_id, failure)
+            except Exception:
+                log.exception("interceptor '%s' missed a %s", binding.service.name, form.method)
+
+    async def _ask(self, binding: Binding, shown: Json, who: Principal) -> Any:
+        from nacre.extensions import interceptor_pb as wire
+
+        service = binding.service
+        question = wire.InterceptorEvaluation(
+            interceptor_name=service.name,
+            binding_id=binding.id,
+            service=SERVICE,
+            method=binding.method,
+            principal=who,
+        )
+        field = "committed_response" if binding.phase == "post_commit" else "proposed_operation"
+        content = getattr(getattr(question, binding.phase), field)
+        content.SetInParent()
+        content.update(shown)
+        metadata = bearer(token(self._gateway.cipher, service))
+        try:
+            evaluate = self._stubs[service.name].Evaluate
+            result = await evaluate(question, timeout=service.seconds, metadata=metadata)
+        except grpc.aio.AioRpcError as error:
+            log.warning("interceptor '%s': %s", service.name, said(error.details() or ""))
+            late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            raise Failure(
+                f"no answer in {service.timeout}" if late else error.code().name
+            ) from None
+        if result is None:  # as gRPC gives a reply that it cannot parse
+            raise Failure("its answer is no InterceptorResult")
+        return result
+
+    async def _failed(
+        self, binding: Binding, who: Principal, sandbox_id: str, failure: Failure
+    ) -> None:
+        how = f"failed {'open' if binding.fail_open else 'closed'}: {said(str(failure))}"
+        await self._note(binding, who, sandbox_id, "Failed", how)
+        if not binding.fail_open:
+            raise Denial(f"interceptor '{binding.service.name}' {how}")
+
+    async def _note(
+        self,
+        binding: Binding,
+        who: Principal,
+        sandbox_id: str,
+        state: str,
+        what: str,
+        result: Any = None,
+    ) -> None:
+        asker = who.get("subject", "the sandbox")
+        message = f"{binding.method} by {asker}: {said(what)}"
+        if result and result.log_annotations:
+            pairs = sorted(result.log_annotations.items())
+            message += f" ({said(', '.join(f'{key}={value}' for key, value in pairs))})"
+        facts = {"interceptor": binding.service.name, "phase": binding.phase}
+        change = self._gateway.store.change()
+        self._gateway.events.config(change, sandbox_id, state, message, facts)
+        await change.commit()
+
+
+def _patches(binding: Binding, result: Any) -> Any:
+    if result.patches and binding.phase != "modify_operation":
+        raise Failure(f"it sent patches in the phase {binding.phase}")
+    if len(result.patches) > binding.service.max_patches:
+        raise Failure(f"it sent more than {binding.service.max_patches} patches")
+    return result.patches

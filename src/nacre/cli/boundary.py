@@ -1,11 +1,13 @@
-"""`nacre boundary`: the most that any sandbox of the gateway may be given."""
+"""`nacre boundary`: the most that any sandbox of the gateway, or of a workspace, may be given."""
 
 import argparse
+import os
 from typing import Any
 
 from nacre.api import pb
 from nacre.cli import client, commands, output
 from nacre.cli.parser import Once
+from nacre.sdk import registry
 from nacre.sdk.documents import boundary_request
 
 
@@ -15,38 +17,61 @@ def configure(parser: argparse.ArgumentParser) -> None:
     sub.add_argument("--policy", required=True, metavar="FILE", action=Once, help=about)
     commands.add_repeatable(sub, "--provider", "ID|FILE", "permit a profile, as it is now")
     commands.add_output(sub)
+    _add_global(sub)
 
     sub = commands.command(parser, "get", "show it, and the sandboxes that exceed it", _get)
     form = sub.add_mutually_exclusive_group()
     commands.add_output(form)
     form.add_argument("--policy-only", action="store_true", help="print only the policy")
+    _add_global(sub)
 
     sub = commands.command(parser, "delete", "lift it", _delete)
     sub.add_argument("--yes", action="store_true", help="do not ask")
+    _add_global(sub)
+
+
+def _add_global(parser: argparse.ArgumentParser) -> None:
+    about = "the gateway's boundary, even if a workspace is named"
+    parser.add_argument("--global", dest="everywhere", action="store_true", help=about)
+
+
+def _of_workspace(args: argparse.Namespace) -> bool:
+    named = "workspace" in args or registry.variable(os.environ, "WORKSPACE")
+    return bool(named) and not args.everywhere
 
 
 def _set(args: argparse.Namespace) -> None:
     connection = client.connect(args)
     request = boundary_request(args.policy, args.provider)
     request.workspace_scope.CopyFrom(connection.scope)
+    request.of_workspace = _of_workspace(args)
     reply = connection.rpc.SetBoundary(request)
     if not output.structured(args.output, _shape(reply)):
-        output.done("Set the boundary")
+        output.done(f"Set {_title(reply)}")
         _show_exceeding(reply)
 
 
 def _get(args: argparse.Namespace) -> None:
-    request = pb.GetBoundaryRequest(list_exceeding=not args.policy_only)
-    reply = client.connect(args).rpc.GetBoundary(request)
+    connection = client.connect(args)
+    request = pb.GetBoundaryRequest(
+        list_exceeding=not args.policy_only,
+        workspace_scope=connection.scope,
+        of_workspace=_of_workspace(args),
+    )
+    reply = connection.rpc.GetBoundary(request)
     shape = _shape(reply)
     if args.policy_only:
         output.document(reply.policy.text)
     elif not output.structured(args.output, shape):
         output.say("Boundary:")
         lines = [
+            ("Workspace", reply.workspace),
             ("Source", shape["source"]),
             ("Profiles", ", ".join(reply.profile_ids)),
-            ("Set by", shape["set_by"]),
+            (
+                "Set by",
+                reply.set_by + ", a platform admin" * bool(reply.workspace and reply.locked),
+            ),
             ("Set at", shape["set_at"]),
         ]
         output.fields(lines, "  ")
@@ -56,10 +81,16 @@ def _get(args: argparse.Namespace) -> None:
 
 
 def _delete(args: argparse.Namespace) -> None:
+    connection, own = client.connect(args), _of_workspace(args)
     if not args.yes:
-        output.confirm("Lift the boundary for every sandbox?")
-    client.connect(args).rpc.DeleteBoundary(pb.DeleteBoundaryRequest())
-    output.done("Deleted the boundary")
+        where = f" in workspace {connection.scope.workspace}" if own else ""
+        output.confirm(f"Lift the boundary for every sandbox{where}?")
+    request = pb.DeleteBoundaryRequest(workspace_scope=connection.scope, of_workspace=own)
+    output.done(f"Deleted {_title(connection.rpc.DeleteBoundary(request))}")
+
+
+def _title(reply: pb.BoundaryResponse) -> str:
+    return f"the boundary of workspace {reply.workspace}" if reply.workspace else "the boundary"
 
 
 def _show_exceeding(reply: pb.BoundaryResponse) -> None:
@@ -71,6 +102,8 @@ def _show_exceeding(reply: pb.BoundaryResponse) -> None:
 
 def _shape(reply: pb.BoundaryResponse) -> dict[str, Any]:
     return {
+        "workspace": reply.workspace or None,
+        "locked": reply.locked,
         "source": reply.policy.source,
         "text": reply.policy.text,
         "profiles": list(reply.profile_ids),

@@ -112,17 +112,20 @@ def _values(action: argparse.Action, given: argparse.Namespace) -> Iterable[str]
         return map(str, action.choices)
     if action.metavar == "GATEWAY":
         return registry.registered_names(os.environ)
-    if action.metavar == "SANDBOX":
-        return _sandboxes(given)
+    if action.metavar in ("SANDBOX", "WORKSPACE"):
+        return _names(str(action.metavar), given)
     return None if any(kind in str(action.metavar) for kind in _PATHS) else ()
 
 
-def _sandboxes(given: argparse.Namespace) -> list[str]:
+def _names(kind: str, given: argparse.Namespace) -> list[str]:
     """Pressing Tab starts no gateway."""
     from nacre.api import pb
 
     try:
         connection = client.connect(given, start=False)
+        if kind == "WORKSPACE":
+            listed = connection.rpc.ListWorkspaces(pb.ListWorkspacesRequest(page_size=1000), 2)
+            return [each.metadata.name for each in listed.workspaces]
         request = pb.ListSandboxesRequest(page_size=1000, workspace_scope=connection.scope)
         return [each.metadata.name for each in connection.rpc.ListSandboxes(request, 2).sandboxes]
     except NacreError:

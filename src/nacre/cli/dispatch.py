@@ -32,6 +32,7 @@ _GATEWAY_COMMANDS = {
     "logs": "show a sandbox's events",
     "console": "open the gateway's web console",
     "settings": "show or change settings",
+    "workspace": "manage workspaces and their members",
     "gateway": "choose, run or stop a gateway",
     "status": "show whether the gateway answers",
     "whoami": "show who the gateway takes you for",
@@ -39,12 +40,12 @@ _GATEWAY_COMMANDS = {
 }
 COMMANDS = _COMMANDS | _GATEWAY_COMMANDS
 ALIASES = {"sb": "sandbox", "fwd": "forward", "lg": "logs", "pol": "policy", "gw": "gateway"}
-ALIASES |= {"dr": "doctor", "rl": "rule"}
+ALIASES |= {"dr": "doctor", "rl": "rule", "ws": "workspace"}
 # The modules that build a command, where there is more than the one of its name.
 _MODULES: dict[str, tuple[str, ...]] = {
     "policy": ("policy", "policy_live"),
 }
-_NOT_SUPPORTED = "service svc workspace ws secret term ssh-proxy inference"
+_NOT_SUPPORTED = "service svc secret term ssh-proxy inference"
 
 
 def dispatch(argv: list[str], launcher: "Launcher | None") -> NoReturn:

@@ -81,7 +81,7 @@ def add_global_flags(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("-g", "--gateway", metavar="GATEWAY", help="a registered gateway; default: the active one")
     add("--gateway-endpoint", metavar="URL", help="the gateway at this address")
-    add("--workspace", metavar="NAME", help="default: default")
+    add("--workspace", metavar="WORKSPACE", help="default: default")
     add("--color", choices=("auto", "always", "never"), help="default: auto")
     add("-v", "--verbose", action="count", help="say which gateway is called")
     add("--gateway-insecure", action=NotSupported, nargs=0, help=argparse.SUPPRESS)

@@ -34,6 +34,11 @@ def workspaces_of(scope: pb.WorkspaceSelector) -> str | None:
     return None if scope.HasField("all_workspaces") else workspace_of(scope)
 
 
+def qualified(workspace: str, name: str) -> str:
+    """For a message that is read beside those about other workspaces."""
+    return name if workspace == DEFAULT_WORKSPACE else f"{workspace}/{name}"
+
+
 def checked_name(what: str, name: str, longest: int = 253) -> str:
     if len(name) > longest or not _NAME.fullmatch(name):
         raise Invalid(

@@ -20,7 +20,7 @@ def no_gateway_is_started(gateway):
 @pytest.mark.parametrize(
     "line",
     [
-        *("service expose a 80", "svc list", "workspace list", "ws list"),
+        *("service expose a 80", "svc list"),
         *("secret list", "term", "ssh-proxy --name a", "inference get"),
         *("sandbox ssh-config a", "sandbox ssh-config --help", "sandbox connect --editor vscode"),
         *("gateway login", "gateway logout a", "gateway start --port 1", "gateway destroy"),

@@ -53,7 +53,7 @@ class Workspaces:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._spaces: dict[str, _Space] = {}
-        self._prefix = "oidc:" if getattr(gateway.config, "oidc", None) else "mtls:"
+        self._prefix = "oidc:" if gateway.config.oidc else "mtls:"
         self.denials = Denials(gateway)
 
     async def open(self) -> None:

@@ -15,6 +15,7 @@ from nacre.gateway.boundaries.record import GATEWAY, Boundary, boundaries_of
 from nacre.gateway.boundaries.sides import Side, boundary_side, pair, sandbox_side
 from nacre.gateway.errors import FailedPrecondition, Refusal
 from nacre.gateway.policies.history import GLOBAL, history_of
+from nacre.gateway.requests import qualified
 from nacre.gateway.runtime import Plan
 from nacre.gateway.sandboxes.family import ancestors
 from nacre.gateway.sandboxes.plans import planned
@@ -102,7 +103,8 @@ class Limits:
         except Exceeded as error:
             return str(error)
         except (Refusal, PolicyError) as error:
-            return f"the policy of sandbox '{sandbox.name}' cannot be used\n  {error}"
+            name = qualified(sandbox.workspace, sandbox.name)
+            return f"the policy of sandbox '{name}' cannot be used\n  {error}"
         return ""
 
     async def _running(self, view: View, sandbox: SandboxRecord, plan: Plan) -> Plan:
@@ -121,7 +123,8 @@ class Limits:
         ours = await asyncio.to_thread(sandbox_side, plan)
         theirs = await asyncio.to_thread(boundary_side, boundary, ours)
         if faults := await self._faults(ours, theirs):
-            who = f"sandbox '{plan.name}'" if plan.name else "the global policy"
+            name = qualified(plan.workspace, plan.name)
+            who = f"sandbox '{name}'" if plan.name else "the global policy"
             raise Exceeded("BoundaryExceeded", f"{who} is not within the {boundary.title}", faults)
 
     async def _within_ancestor(self, view: View, plan: Plan, ancestor: SandboxRecord) -> None:

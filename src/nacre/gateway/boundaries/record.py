@@ -25,6 +25,7 @@ class Boundary(Record, frozen=True, kw_only=True):
     profiles: tuple[Permitted, ...] = ()
     set_by: str = ""
     set_at: float = 0
+    local: bool = True  # all of it is from the gateway's own user, so it may read the host
     locked: bool = False  # a platform admin set it
     excused: tuple[str, ...] = ()  # ids of the sandboxes that exceeded it then, and may run on
 

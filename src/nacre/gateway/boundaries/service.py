@@ -28,12 +28,14 @@ async def set_(call: Call, request: pb.SetBoundaryRequest) -> pb.BoundaryRespons
     gateway, documents = call.gateway, [request.policy, *request.profiles]
     if sum(len(document.text.encode()) for document in documents) > MAX_TEXT_BYTES:
         raise Invalid("a boundary and its profiles are at most 1 MiB together")
+    profiles, local = await _permitted(call, request)
     new = Boundary(
         name=NAME,
         workspace=_place(request),
         text=request.policy.text,
         source=request.policy.source[:256] or NAME,
-        profiles=await _permitted(call, request),
+        profiles=profiles,
+        local=local,
         set_by=call.caller.subject,
         set_at=time.time(),
         locked=call.caller.standing == "admin",
@@ -87,17 +89,21 @@ def _require_unlocked(call: Call, boundary: Boundary) -> None:
         raise Denied(f"a platform admin set the {boundary.title}, so only one can change it")
 
 
-async def _permitted(call: Call, request: pb.SetBoundaryRequest) -> tuple[Permitted, ...]:
+async def _permitted(
+    call: Call, request: pb.SetBoundaryRequest
+) -> tuple[tuple[Permitted, ...], bool]:
+    """Also whether the gateway's own user wrote them all."""
     if len(request.profile_ids) + len(request.profiles) > _MAX_PROFILES:
         raise Invalid(f"a boundary permits at most {_MAX_PROFILES} profiles")
-    workspace, permitted = workspace_of(request.workspace_scope), []
+    workspace, local, permitted = workspace_of(request.workspace_scope), call.caller.local, []
     for name in request.profile_ids:
         record = (await catalog.find(call.gateway.store, workspace, name)).record
         permitted.append(Permitted(name, record.text if record else ""))
+        local = local and (not record or record.local)
     for given in request.profiles:
         profile, _ = await asyncio.to_thread(parse_profile, given.text, given.source[:256])
         permitted.append(Permitted(profile.id, given.text))
-    return tuple(dict.fromkeys(permitted))
+    return tuple(dict.fromkeys(permitted)), local
 
 
 async def _exceeding(call: Call, boundary: Boundary) -> list[pb.ExceedingSandbox]:

@@ -16,7 +16,7 @@ from nacre.gateway.runtime.prepare import with_grants
 from nacre.policy.load import parse_unvalidated
 from nacre.policy.model import Origin, PathGrant, Policy
 from nacre.prover.subject import Subject, effective, subject
-from nacre.providers.attachment import Host, attach
+from nacre.providers.attachment import Host, attach, without_host_files
 from nacre.providers.catalog import find_profile
 from nacre.providers.load import parse_profile
 from nacre.providers.profile import Profile
@@ -76,8 +76,13 @@ def boundary_side(boundary: Boundary, sandbox: Side) -> Side:
 
 
 def boundary_subject(boundary: Boundary, home: str, writable: Sequence[str] = ()) -> Subject:
-    host = Host(os.environ, home, lambda path: beyond(path, writable))
-    profiles = attach(list(map(_profile, boundary.profiles)), (), host)
+    profiles = list(map(_profile, boundary.profiles))
+    if boundary.local:
+        host = Host(os.environ, home, lambda path: beyond(path, writable))
+    else:
+        host = Host({}, SPARE_HOME, lambda _: False)
+        profiles = list(map(without_host_files, profiles))
+    profiles = attach(profiles, (), host)
     return subject(_policy(boundary.text, boundary.source), profiles)
 
 

@@ -11,6 +11,7 @@ from nacre.gateway.errors import Conflict, Unavailable
 from nacre.gateway.policies.history import GLOBAL, History, Revision, add_revision, history_of
 from nacre.gateway.policies.operations import edited
 from nacre.gateway.policies.revisions import refuse_provided
+from nacre.gateway.requests import qualified
 from nacre.gateway.rpc import Call
 from nacre.gateway.sandboxes.plans import Rollout
 from nacre.gateway.sandboxes.record import SandboxRecord
@@ -46,6 +47,7 @@ _Make = Callable[[SandboxRecord, Parsed, int], Awaitable[tuple[Parsed, list[str]
 async def set_policy(call: Call, request: Request, text: str, source: str) -> Result:
     policies = call.gateway.policies
     new = await policies.parse(text, source)
+    await call.gateway.middlewares.validate(new.policy)
 
     async def make(sandbox: SandboxRecord, old: Parsed, _: int) -> tuple[Parsed, list[str]]:
         warnings = [str(warning) for warning in new.warnings]
@@ -117,6 +119,7 @@ async def _submit(call: Call, change: Change, history: History, new: Parsed) -> 
 async def set_global(call: Call, text: str, source: str) -> Result:
     gateway = call.gateway
     new = await gateway.policies.parse(text, source)
+    await gateway.middlewares.validate(new.policy)
     refuse_provided(list(new.provided))
     for endpoint in (e for rule in new.policy.rules for e in rule.endpoints):
         if endpoint.credential_binding:
@@ -159,8 +162,9 @@ async def _everywhere(
             new = await gateway.policies.current(change, sandbox)
             found = await gateway.policies.waiting_for_a_start(change, sandbox, new[0], old[0])
             if found:
+                name = qualified(sandbox.workspace, sandbox.name)
                 warnings.append(
-                    f"sandbox '{sandbox.name}' keeps the files and identity that it started with "
+                    f"sandbox '{name}' keeps the files and identity that it started with "
                     "until it is stopped and started"
                     + "".join(f"\n  {field}: {what}" for field, what, _ in found[:5])
                 )
@@ -175,7 +179,8 @@ async def in_force(rollout: Rollout, sandboxes: Sequence[SandboxRecord]) -> None
     """Returns when each of them that runs has the change."""
     outcomes = await rollout.wait(_ROLLOUT_SECONDS)
     late = [
-        f"sandbox '{sandbox.name}': {outcome.error or 'it has not answered yet'}"
+        f"sandbox '{qualified(sandbox.workspace, sandbox.name)}': "
+        + (outcome.error or "it has not answered yet")
         for sandbox in sandboxes
         if (outcome := outcomes.get(sandbox.id)) and outcome.state in ("failed", "pending")
     ]

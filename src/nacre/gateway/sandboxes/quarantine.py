@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nacre.gateway.errors import FailedPrecondition
+from nacre.gateway.requests import qualified
 from nacre.gateway.sandboxes.family import ancestors, descendants
 from nacre.gateway.sandboxes.life import Life
 from nacre.gateway.sandboxes.plans import Rollout
@@ -65,7 +66,7 @@ async def _commit(
         held = new[each.id]
         status = replace(each.status, quarantine=held, lifting=not held)
         written.append(change.put(replace(each, status=status)))
-        told = f"sandbox {each.name} {held or f'released by {by}'}"
+        told = f"sandbox {qualified(each.workspace, each.name)} {held or f'released by {by}'}"
         for owner in ("", each.id):  # the gateway's log outlasts the sandbox's
             gateway.events.emit(change, owner, "lifecycle", told, failed=bool(held))
     await change.commit()

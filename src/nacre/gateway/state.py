@@ -72,7 +72,6 @@ class Gateway:
         await self.events.open()
         await self.telemetry.open()
         await self.workspaces.open()
-        await self.tenancy.open()
         await self.interceptors.open()
         await self.middlewares.open()
         await self.runtime.open()

@@ -10,6 +10,7 @@ from nacre.images.image import Image
 from nacre.policy.model import Policy
 from nacre.providers.profile import Profile
 from nacre.supervisor.stages import NO_REMOTES, Remotes
+from nacre.workspace.allowance import Allowance
 
 # (sandbox id, epoch, OCSF records). A record may come twice, with the same `metadata.sequence`.
 Store = Callable[[str, str, list[dict[str, Any]]], Awaitable[None]]
@@ -23,6 +24,7 @@ class Provider(NamedTuple):
     secrets: Mapping[str, str] = MappingProxyType({})  # by variable name
     expires: Mapping[str, int] = MappingProxyType({})  # likewise, in milliseconds since 1970
     config: Mapping[str, str] = MappingProxyType({})
+    guest: bool = False  # a guest wrote its config or its profile
 
     def __repr__(self) -> str:
         return f"the provider {self.name}"
@@ -59,6 +61,9 @@ class Plan(NamedTuple):
     workspace: str = ""
     relay: bool = False  # of the agent's traces
     remotes: Remotes = NO_REMOTES  # middleware services
+    allowed: Allowance | None = None  # all that it may have of the host's files, if it is a guest's
+    private: Sequence[str] = ()  # more of the gateway's own files, to hide
+    limits_required: bool = False  # a quota counts on them, so it does not start without
 
     @property
     def outside(self) -> Mapping[str, str]:

@@ -72,4 +72,4 @@ async def planned(gateway: "Gateway", view: View, sandbox: SandboxRecord) -> Pla
         relay=gateway.telemetry.relays,
         remotes=gateway.middlewares.remotes(current.policy, sandbox),
     )
-    return Planned(plan, current)
+    return Planned(await gateway.tenancy.confined(view, sandbox, plan), current)

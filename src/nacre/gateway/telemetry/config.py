@@ -28,3 +28,7 @@ class Otlp(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('an `endpoint` with a path needs protocol = "http/protobuf"')
         if self.ca and url.scheme == "http":
             raise ValueError("`ca` has no effect on an http:// `endpoint`")
+
+    @property
+    def secret_files(self) -> tuple[str, ...]:
+        return (self.headers_file,)

@@ -105,3 +105,11 @@ def sql(url: str, statement: str) -> list[tuple]:
 def postgres(lab):
     with contextlib.closing(Postgres()) as server:
         yield server
+
+
+def if_wanted(request, user) -> None:
+    """With NACRE_TEST_POSTGRES set, every gateway in the user's folder runs on PostgreSQL."""
+    if os.environ.get("NACRE_TEST_POSTGRES"):
+        user.folder_of_state.mkdir(0o700, parents=True)
+        (user.folder_of_state / "url").write_text(request.getfixturevalue("postgres").fresh())
+        (user.folder_of_state / "database.json").write_text('{"url_file": "url"}')

@@ -43,6 +43,7 @@ def _issue(args: argparse.Namespace) -> None:
     from nacre.gateway.cipher import load_cipher
     from nacre.gateway.errors import SetupError
     from nacre.gateway.files import write_private
+    from nacre.gateway.storage import chosen
 
     if not args.subject.isprintable() or not 0 < len(args.subject.encode()) <= 64:
         args.error("NAME is 1 to 64 bytes of printable text")
@@ -50,7 +51,7 @@ def _issue(args: argparse.Namespace) -> None:
     if not (folder / "gateway.db").exists():
         raise output.Failure(f"no gateway has run in {folder}: start it first, as this user")
     try:
-        authority = Authority(load_cipher(folder / "gateway.key", create=False), "tcp")
+        authority = Authority(load_cipher(chosen(None, folder), folder), "tcp")
     except SetupError as error:
         raise output.Failure(str(error)) from None
     pair = authority.client(args.subject, args.days)

@@ -24,7 +24,11 @@ class Pair(NamedTuple):
 
 
 class Authority:
-    """Each `listener` has its own, so that a client of one is a stranger to another."""
+    """Each `listener` has its own, so that a client of one is a stranger to another.
+
+    During a rotation both CAs are trusted, and the server's certificate is still the previous
+    one's: old clients know only that CA, and new ones are given both.
+    """
 
     def __init__(self, cipher: Cipher, listener: str) -> None:
         seed = cipher.derive(f"certificate authority: {listener}")
@@ -34,19 +38,26 @@ class Authority:
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         builder = self._builder(self._name, self._key, _OWN_DAYS, is_ca=True)
         self.certificate = self._sign(builder.add_extension(usage, critical=True))
+        self._previous = cipher.previous and Authority(cipher.previous, listener)
+        if self._previous:
+            self.certificate += self._previous.certificate
 
     def server(self, names: Iterable[str]) -> Pair:
+        if self._previous:
+            return self._previous.server(names)
         hosts = x509.SubjectAlternativeName(map(_host, ("localhost", "127.0.0.1", "::1", *names)))
-        return self._issue("Nacre gateway", ExtendedKeyUsageOID.SERVER_AUTH, _OWN_DAYS, hosts)
+        return self._issue(
+            _name("Nacre gateway"), ExtendedKeyUsageOID.SERVER_AUTH, _OWN_DAYS, hosts
+        )
 
-    def client(self, subject: str, days: int = CLIENT_DAYS) -> Pair:
-        return self._issue(subject, ExtendedKeyUsageOID.CLIENT_AUTH, days)
+    def client(self, subject: str, days: int = CLIENT_DAYS, unit: str = "") -> Pair:
+        return self._issue(_name(subject, unit), ExtendedKeyUsageOID.CLIENT_AUTH, days)
 
     def _issue(
-        self, subject: str, use: x509.ObjectIdentifier, days: int, *more: x509.ExtensionType
+        self, subject: x509.Name, use: x509.ObjectIdentifier, days: int, *more: x509.ExtensionType
     ) -> Pair:
         key = ec.generate_private_key(ec.SECP256R1())
-        builder = self._builder(_name(subject), key, days, is_ca=False)
+        builder = self._builder(subject, key, days, is_ca=False)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         for extension in (x509.ExtendedKeyUsage([use]), issuer, *more):
             builder = builder.add_extension(extension, critical=False)
@@ -70,8 +81,9 @@ class Authority:
         return builder.sign(self._key, hashes.SHA256()).public_bytes(Encoding.PEM)
 
 
-def _name(text: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+def _name(text: str, unit: str = "") -> x509.Name:
+    parts = (NameOID.ORGANIZATIONAL_UNIT_NAME, unit), (NameOID.COMMON_NAME, text)
+    return x509.Name(x509.NameAttribute(kind, value) for kind, value in parts if value)
 
 
 def _host(name: str) -> x509.GeneralName:

@@ -2,40 +2,33 @@
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import logging
 import os
 import signal
-import socket
+import sys
 import time
 from pathlib import Path
-from typing import ClassVar
 
 import uvloop
+from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from nacre import __version__
-from nacre.api.local import socket_address
 from nacre.audit.text import printable
-from nacre.gateway.cipher import Cipher, load_cipher
+from nacre.gateway import keys, storage
+from nacre.gateway.cipher import Cipher
 from nacre.gateway.config import Config
-from nacre.gateway.errors import FailedPrecondition, Refusal, SetupError
+from nacre.gateway.errors import Refusal, SetupError
 from nacre.gateway.state import Gateway
-from nacre.gateway.store import Record, Store
-from nacre.gateway.store.database import Database
+from nacre.gateway.store import Store
+from nacre.gateway.store.config import Storage
+from nacre.gateway.store.database import Database, Place
+from nacre.gateway.store.schema import migrate
 
-_HANDOVER_SECONDS = 10
-_LOOK_SECONDS = 1
+_PATIENCE_SECONDS = 45  # for a server to come up, or a vanished gateway's lock to lapse
 
 log = logging.getLogger(__name__)
-
-
-class KeyCheck(Record, frozen=True, kw_only=True):
-    """Opens only under the key that the database's secrets need."""
-
-    kind: ClassVar[str] = "key"
-
-    sealed: str
 
 
 class _Formatter(logging.Formatter):
@@ -46,59 +39,56 @@ class _Formatter(logging.Formatter):
 
 
 def serve(config: Config, folder: Path) -> None:
-    """Raises SetupError or OSError if it cannot start."""
+    """Raises SetupError or OSError if it cannot start, or cannot go on."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("nacre").setLevel(logging.INFO)
-    _claim(folder)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's pid 1 would ignore it
+    storage.claim(folder)
     os.chdir("/")
-    path = folder / "gateway.db"
-    cipher = load_cipher(folder / "gateway.key", create=not path.exists())
-    os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its other files the same mode
-    with contextlib.closing(Database(path)) as database:
-        uvloop.run(_run(config, folder, Store(database), cipher))
+    settings = storage.chosen(config.database, folder)
+    place = storage.place(settings, folder)
+    database, cipher = _open(settings, folder, place)
+    with contextlib.closing(database):
+        storage.remember(settings, folder)
+        config = replace(config, database=settings)
+        uvloop.run(_run(config, folder, database, cipher, remote=isinstance(place, str)))
 
 
-def _claim(folder: Path) -> None:
-    """The kernel holds the lock for as long as this process lives, and no longer."""
-    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-    folder.mkdir(0o700, exist_ok=True)
-    if folder.stat().st_uid != os.getuid():
-        raise SetupError(f"{folder} is another user's: set XDG_STATE_HOME to a folder of your own")
-    folder.chmod(0o700)
-    lock = os.open(folder / "gateway.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + _HANDOVER_SECONDS
-    while not _locked(lock):
-        if _answers(folder) or time.monotonic() > deadline:
-            raise SetupError(
-                f"a gateway already runs in {folder}\n  end it with `nacre gateway stop`"
-            )
-        time.sleep(0.02)  # the last one is on its way out
-    (folder / "gateway.pid").write_text(f"{os.getpid()}\n")
+def _open(settings: Storage, folder: Path, place: Place) -> tuple[Database, Cipher]:
+    """An upgrade and a change of key are one transaction, so a wrong key changes nothing."""
+    settled = []
+
+    def first(connection: Connection) -> None:
+        migrate(connection)
+        settled.append(keys.settle(connection, settings, folder))
+
+    database = Database(place, first, _PATIENCE_SECONDS if isinstance(place, str) else 0)
+    [(cipher, rotated)] = settled
+    if rotated:
+        database.compact()
+        log.info("the database is now under the new key")
+    if cipher.previous:
+        log.warning("certificates from the previous key work until `previous_key_file` is removed")
+    return database, cipher
 
 
-def _locked(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _answers(folder: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe, socket_address(folder) as path:
-        probe.setblocking(False)
-        return probe.connect_ex(path) == 0
-
-
-async def _run(config: Config, folder: Path, store: Store, cipher: Cipher) -> None:
-    gateway = Gateway(config, folder, store, cipher)
+async def _run(
+    config: Config, folder: Path, database: Database, cipher: Cipher, remote: bool
+) -> None:
+    gateway = Gateway(config, folder, Store(database), cipher)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, gateway.stopping.set)
+
+    async def hold() -> None:
+        await database.hold()
+        gateway.abandoned = not remote  # no command could reach the sandboxes of a deleted file
+        gateway.stopping.set()
+
+    holding = asyncio.create_task(hold())
     async with contextlib.AsyncExitStack() as stack:
         try:
-            await _check_key(gateway)
             if config.monitor:
                 from nacre.gateway.monitor import listen
 
@@ -109,33 +99,7 @@ async def _run(config: Config, folder: Path, store: Store, cipher: Cipher) -> No
             raise SetupError(str(error)) from None
         gc.freeze()  # a full collection would otherwise walk every module, while streams wait
         log.info("Nacre %s is serving from %s, as pid %d", __version__, folder, os.getpid())
-        await _until_stopped(gateway)
+        await gateway.stopping.wait()
+    if remote and holding.done():
+        raise SetupError("another gateway has taken over the database; sandboxes run on")
     log.info("stopped; %s", "its state is gone" if gateway.abandoned else "sandboxes run on")
-
-
-async def _until_stopped(gateway: Gateway) -> None:
-    """Or until its database is deleted, after which no command could reach its sandboxes."""
-    path = gateway.folder / "gateway.db"
-    ours = path.stat()  # it is open, so no other file can take its number
-    while not (gateway.stopping.is_set() or gateway.abandoned):
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(gateway.stopping.wait(), _LOOK_SECONDS)
-        try:
-            gateway.abandoned = not os.path.samestat(path.stat(), ours)
-        except OSError as error:
-            gateway.abandoned = isinstance(error, FileNotFoundError)
-
-
-async def _check_key(gateway: Gateway) -> None:
-    known = await gateway.store.get(KeyCheck, "", "check")
-    if not known:
-        sealed = gateway.cipher.seal("", KeyCheck.kind)
-        await gateway.store.put(KeyCheck(name="check", workspace="", sealed=sealed))
-        return
-    try:
-        gateway.cipher.unseal(known.sealed, KeyCheck.kind)
-    except FailedPrecondition:
-        raise SetupError(
-            f"{gateway.folder}/gateway.key is not the key of the database beside it\n"
-            "  restore both from the same backup"
-        ) from None

@@ -11,13 +11,14 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, LargeBinary, Text, bindparam, cast, delete, func, insert, select
+from sqlalchemy import Connection, Text, bindparam, delete, func, insert, select, union, update
 
 from nacre.audit.gateway import placed
-from nacre.gateway.store.tables import event_heads, events, records
+from nacre.gateway.store.tables import Utf8, event_heads, events, records
 
 GATEWAY = ""  # in place of a sandbox's id
 MAX_PROBLEMS = 20
+CHAIN_KEY = "event chain"  # the purpose for which the key is derived
 
 _ROW_OVERHEAD = 200  # the other columns, and the index
 _EPOCHS = 16  # the supervisors whose repeats are still recognised
@@ -25,7 +26,7 @@ _TRIM_SHARE = 20  # trimming frees this part of the limit more than it must, to 
 _TRIM_BYTES = 1 << 20  # and at most this much more, to be quick
 
 _OF = bindparam("of", type_=Text)
-_HEAD = select(cast(event_heads.c.body, LargeBinary), event_heads.c.seal).filter_by(sandbox=_OF)
+_HEAD = select(Utf8(event_heads.c.body), event_heads.c.seal).filter_by(sandbox=_OF)
 _DELETE_HEAD = delete(event_heads).filter_by(sandbox=_OF)
 _DELETE_ROWS = delete(events).filter_by(sandbox=_OF)
 _TOTAL = select(func.sum(event_heads.c.size))
@@ -37,9 +38,12 @@ ROWS = select(
     events.c.time,
     events.c.source,
     events.c.severity,
-    cast(events.c.body, LargeBinary).label("body"),
+    Utf8(events.c.body).label("body"),
     events.c.link,
 ).filter_by(sandbox=_OF)
+_IN_ORDER = ROWS.order_by(events.c.position).execution_options(yield_per=500)
+_LOGS = union(select(event_heads.c.sandbox), select(events.c.sandbox))
+_RELINK = update(events).filter_by(sandbox=_OF, position=bindparam("at"))
 
 
 class Head(msgspec.Struct):
@@ -74,8 +78,7 @@ class Chains:
                 return msgspec.json.decode(body, type=Head)
         how = "altered" if row else "removed"
         head = Head(sandbox, damage=[f"the record of where the log begins and ends was {how}"])
-        query = ROWS.order_by(events.c.position)
-        for n, kept in enumerate(connection.execute(query, {"of": sandbox})):
+        for n, kept in enumerate(connection.execute(_IN_ORDER, {"of": sandbox})):
             if n == 0 and kept.position > 1:
                 head.trimmed, head.anchor = kept.position, str(kept.link)
             head.last, head.link = kept.position, str(kept.link)
@@ -123,12 +126,25 @@ class Chains:
     def verify(self, connection: Connection, sandbox: str) -> tuple[Head, list[str]]:
         head = self.head(connection, sandbox)
         found = (problem for *_, problem in self._walk(connection, head) if problem)
-        return head, [*head.damage, *islice(found, MAX_PROBLEMS)]
+        return head, list(dict.fromkeys([*head.damage, *islice(found, MAX_PROBLEMS)]))
+
+    def take_over(self, connection: Connection, old: "Chains") -> None:
+        """Links every log again, under this key. What was wrong with one stays in its head."""
+        for sandbox in connection.scalars(_LOGS).all():
+            head, problems = old.verify(connection, sandbox)
+            head.damage, head.link = problems[:MAX_PROBLEMS], head.anchor
+            for rows in connection.execute(_IN_ORDER, {"of": sandbox}).partitions():
+                links = []
+                for *facts, body, _ in rows:
+                    head.link = self._mac("row", (sandbox, head.link, *facts), body)
+                    links.append({"of": sandbox, "at": facts[0], "link": head.link})
+                connection.execute(_RELINK, links)
+            self._save(connection, head)
 
     def _walk(self, connection: Connection, head: Head) -> Iterator[tuple[int, str, int, str]]:
         """Each row's position, link and size, and what is wrong with it or just before it."""
         position, link = head.trimmed, head.anchor
-        with connection.execute(ROWS.order_by(events.c.position), {"of": head.sandbox}) as rows:
+        with connection.execute(_IN_ORDER, {"of": head.sandbox}) as rows:
             for *facts, body, stored in rows:
                 at, problem = facts[0], ""
                 if not isinstance(at, int) or not position < at <= head.last:

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Row, select
 from nacre.audit.gateway import Kind, gateway_record
 from nacre.audit.ocsf import OTHER
 from nacre.gateway import settings
-from nacre.gateway.events.chain import GATEWAY, ROWS, Chains, Head
+from nacre.gateway.events.chain import CHAIN_KEY, GATEWAY, ROWS, Chains, Head
 from nacre.gateway.store import Change, Record
 from nacre.gateway.store.tables import event_heads, events
 
@@ -55,7 +55,7 @@ class Page(NamedTuple):
 class Events:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._chains = Chains(gateway.cipher.derive("event chain"), Limit().size)
+        self._chains = Chains(gateway.cipher.derive(CHAIN_KEY), Limit().size)
         self._followers: dict[asyncio.Event, str] = {}
         self.stored = 0  # from supervisors, since the gateway started
         self.dropped = 0
@@ -86,7 +86,7 @@ class Events:
         subject: str = "",
     ) -> None:
         """An event of the gateway's, stored if and only if the change is."""
-        self._add(change, sandbox_id, gateway_record(kind, message, failed, subject))
+        self.add(change, sandbox_id, gateway_record(kind, message, failed, subject))
 
     def config(
         self, change: Change, sandbox_id: str, state: str, message: str, facts: Mapping[str, Any]
@@ -100,10 +100,13 @@ class Events:
             "type_uid": record["class_uid"] * 100 + OTHER,
             "type_name": f"{record['class_name']}: Other",
         }
-        self._add(change, sandbox_id, record | ({"unmapped": dict(facts)} if facts else {}))
+        self.add(change, sandbox_id, record | ({"unmapped": dict(facts)} if facts else {}))
 
-    def _add(self, change: Change, sandbox_id: str, record: dict[str, Any]) -> None:
-        change.also(lambda connection: self._chains.append(connection, sandbox_id, None, [record]))
+    def add(self, change: Change, sandbox_id: str, record: dict[str, Any]) -> None:
+        """As `emit`, for a whole OCSF record."""
+        lines = list[str]()
+        change.also(lambda c: lines.extend(self._chains.append(c, sandbox_id, None, [record])[0]))
+        change.after(lambda: self._gateway.telemetry.events(lines))
         self._wake_with(change, sandbox_id)
 
     def forget(self, change: Change, sandbox_id: str) -> None:
@@ -120,6 +123,7 @@ class Events:
         self.stored += len(lines)
         self.dropped += dropped
         self._wake(sandbox_id)
+        self._gateway.telemetry.events(lines)
         if denied := [line for line in lines if _DENIED in line]:
             await self._gateway.advisor.denied(sandbox_id, denied)
         if lines and (await settings.effective(store, sandbox_id)).get(settings.OCSF_JSON):

@@ -1,96 +1,146 @@
-"""SQLite behind SQLAlchemy: one thread writes, and others read without waiting for it."""
+"""Either database behind SQLAlchemy: one thread writes, and others read without waiting for it."""
 
 import asyncio
-import sqlite3
+import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from nacre import __version__
 from nacre.gateway.errors import SetupError, Unavailable
-from nacre.gateway.store.tables import REVISION
+from nacre.gateway.store.schema import migrate
+from nacre.gateway.store.sqlite import Sqlite
 
 T = TypeVar("T")
+Place = Path | str  # a file, or PostgreSQL's URL
 
 _READERS = 4
-_PRAGMAS = (
-    "journal_mode = WAL",
-    "synchronous = FULL",  # in WAL mode, anything less can lose a commit with the power
-    "journal_size_limit = 4194304",
-)
+_LOOK_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+class Unreachable(Unavailable):
+    """The server failed, and should be back. A write that ends so may have been made."""
+
+
+class _Backend(Protocol):
+    """Its engines leave a statement's values out of an error, so that no log holds a record."""
+
+    name: str
+    writer: Engine
+    reader: Engine
+
+    def take(self, connection: Connection) -> None: ...
+    def lost(self) -> bool: ...
+    def failure(self, error: DBAPIError) -> Unavailable: ...
+    def compact(self) -> None: ...
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        """Opens the file, and brings its schema up to date. Raises SetupError."""
-        url = URL.create("sqlite", database=str(path))
-        # An error's text leaves out the statement's values, so that the log never holds a record.
-        self._engine = create_engine(url, hide_parameters=True, pool_size=_READERS + 1)
-        event.listen(self._engine, "first_connect", _shrink_on_delete)
-        event.listen(self._engine, "connect", _prepare)
-        event.listen(self._engine, "begin", _begin)
-        try:
-            with self._engine.begin() as connection:
-                _migrate(connection, path)
-        except DBAPIError as error:
-            raise SetupError(f"cannot open the database {path}: {error.orig}") from None
+    def __init__(
+        self, place: Place, first: Callable[[Connection], object] = migrate, patience: float = 0
+    ) -> None:
+        """Takes the database, and runs `first`, which brings the schema up to date, all or nothing.
+        Waits `patience` seconds for a server that is away or held. Raises SetupError."""
+        self._backend = backend = _backend(place)
         self._writer = ThreadPoolExecutor(1, "writer")
         self._readers = ThreadPoolExecutor(_READERS, "reader")
+        self._cut: dict[Engine, tuple[float, DBAPIError]] = {}  # each one's last lost connection
+        try:
+            with _connected(backend, patience) as connection, connection.begin():
+                first(connection)
+                backend.take(connection)
+        except BaseException as error:
+            self.close()
+            raise _explained(backend, error) from None
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on another thread, where it sees one moment of the database."""
-        return await asyncio.wrap_future(self._readers.submit(self._transact, work))
+        job = self._readers.submit(self._transact, self._backend.reader, work, time.monotonic())
+        return await asyncio.wrap_future(job)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on the writing thread, all or nothing. On return it is on the disk."""
-        return await asyncio.wrap_future(self._writer.submit(self._transact, work))
+        job = self._writer.submit(self._transact, self._backend.writer, work, time.monotonic())
+        return await asyncio.wrap_future(job)
+
+    async def hold(self) -> None:
+        """Returns when the file has been deleted, or another gateway has taken the server's."""
+        while not await asyncio.wrap_future(self._writer.submit(self._backend.lost)):
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def compact(self) -> None:
+        """Clears records' earlier versions out of the database's files, if there is room to."""
+        try:
+            self._writer.submit(self._backend.compact).result()
+        except Exception as error:
+            log.warning("cannot compact the database %s: %s", self._backend.name, error)
 
     def close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()
-        self._engine.dispose()
+        self._backend.reader.dispose()
+        self._backend.writer.dispose()
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
+    def _transact(self, engine: Engine, work: Callable[[Connection], T], asked: float) -> T:
+        if engine in self._cut and asked < self._cut[engine][0]:
+            raise self._backend.failure(self._cut[engine][1])  # or a queue's time-outs would add up
+        connection = None
         try:
-            with self._engine.begin() as connection:
+            with engine.connect() as connection, connection.begin():
                 return work(connection)
-        except OperationalError as error:  # such as a full disk
-            raise Unavailable(f"the gateway's database failed: {error.orig}") from None
+        except DBAPIError as error:
+            if connection is None or error.connection_invalidated:
+                self._cut[engine] = time.monotonic(), error
+            elif not isinstance(error, OperationalError):  # which a full disk is
+                raise
+            raise self._backend.failure(error) from None
 
 
-def _shrink_on_delete(connection: sqlite3.Connection, _: object) -> None:
-    """This writes. A reader that did so would fail the writer's open transaction."""
-    connection.execute("PRAGMA auto_vacuum = FULL")
+def snapshot(place: Place, work: Callable[[Connection], T]) -> T:
+    """Reads one moment of a database that a gateway may be holding. Raises SetupError."""
+    backend = _backend(place)
+    try:
+        with backend.reader.begin() as connection:
+            return work(connection)
+    except DBAPIError as error:
+        raise _explained(backend, error) from None
+    finally:
+        backend.reader.dispose()
 
 
-def _prepare(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # the module would begin none for a SELECT or a CREATE
-    for pragma in _PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
+def _backend(place: Place) -> _Backend:
+    if isinstance(place, Path):
+        return Sqlite(place, _READERS)
+    if not find_spec("psycopg"):
+        raise SetupError("PostgreSQL needs psycopg: pip install 'nacre-sandbox[postgres]'")
+    from nacre.gateway.store.postgres import Postgres
+
+    return Postgres(place, _READERS)
 
 
-def _begin(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN")
+def _connected(backend: _Backend, patience: float) -> Connection:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return backend.writer.connect()
+        except OperationalError as error:
+            said = str(error.orig)
+            turned_away = "FATAL" in said and "the database system is" not in said
+            if turned_away or time.monotonic() >= deadline:
+                raise
+            backend.failure(error)
+            time.sleep(_LOOK_SECONDS)
 
 
-def _migrate(connection: Connection, path: Path) -> None:
-    found = ""
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() or ""
-    if found > REVISION:
-        raise SetupError(
-            f"{path} was written by a newer Nacre: its schema is {found}, "
-            f"and Nacre {__version__} knows up to {REVISION}\n"
-            "  install the newer version again; nothing was changed"
-        )
-    if found < REVISION:
-        from alembic.command import upgrade
-        from alembic.config import Config
-
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", "nacre.gateway.store:migrations")
-        upgrade(config, REVISION)
+def _explained(backend: _Backend, error: BaseException) -> BaseException:
+    if not isinstance(error, DBAPIError):
+        return error
+    said = str(error.orig).partition("\n")[0]
+    return SetupError(f"cannot use the database {backend.name}: {said}")

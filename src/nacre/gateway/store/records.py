@@ -1,6 +1,7 @@
 """Typed, versioned records, and changes that write several of them or none."""
 
 import abc
+import re
 import time
 import uuid
 from collections.abc import Callable
@@ -10,12 +11,15 @@ import msgspec
 from sqlalchemy import Connection, and_, bindparam, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from nacre.gateway.errors import AlreadyExists, Conflict, NotFound
+from nacre.gateway.errors import AlreadyExists, Conflict, Invalid, NotFound
 from nacre.gateway.store.database import Database
 from nacre.gateway.store.tables import records
 from nacre.policy.report import quoted
 
 DEFAULT_WORKSPACE = "default"
+
+_MAX_KEY_BYTES = 2000  # PostgreSQL indexes up to about 2700
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,11 +72,15 @@ class Store(View):
         self.write = database.write
 
     async def get(self, kind: type[R], workspace: str, name: str, parent: str = "") -> R | None:
+        if not _storable(workspace, parent, name):
+            return None
         at = dict(zip(_KEY_NAMES, (kind.kind, workspace, parent, name), strict=True))
         body = await self.read(lambda connection: connection.scalar(_GET, at))
         return None if body is None else msgspec.json.decode(body, type=kind)
 
     async def all(self, kind: type[R], workspace: str | None, parent: str = "") -> list[R]:
+        if not _storable(workspace or "", parent):
+            return []
         query = select(records.c.body).filter_by(kind=kind.kind, parent=parent)
         if workspace is not None:
             query = query.filter_by(workspace=workspace)
@@ -104,9 +112,12 @@ class Change(View):
         self._store = store
         self._writes: dict[_Key, tuple[Record, Record | None]] = {}  # as read, and as it will be
         self._more: list[Callable[[Connection], object]] = []
+        self._after: list[Callable[[], object]] = []
 
     def put(self, record: R) -> R:
         """Adds a new record, or replaces the version that was read. Gives it as it will be kept."""
+        if not _storable(record.workspace, record.parent, record.name):
+            raise Invalid(f"the name of a {record.kind} is too long, or is not text")
         before = self._before(record)
         after = msgspec.structs.replace(record, version=before.version + 1)
         self._writes[_key(record)] = before, after
@@ -119,10 +130,16 @@ class Change(View):
         """More statements for the same transaction."""
         self._more.append(work)
 
+    def after(self, act: Callable[[], object]) -> None:
+        """Runs on the event loop, once the commit has succeeded."""
+        self._after.append(act)
+
     async def commit(self) -> None:
         """Raises AlreadyExists, or Conflict if a record was changed after it was read."""
         if self._writes or self._more:
             await self._store.write(self._apply)
+        for act in self._after:
+            act()
 
     async def get(self, kind: type[R], workspace: str, name: str, parent: str = "") -> R | None:
         if written := self._writes.get((kind.kind, workspace, parent, name)):
@@ -173,5 +190,14 @@ def _key(record: Record) -> _Key:
     return record.kind, record.workspace, record.parent, record.name
 
 
+def _storable(*names: str) -> bool:
+    """In both databases."""
+    text = "".join(names)
+    return not _NOT_TEXT.search(text) and len(text.encode()) <= _MAX_KEY_BYTES
+
+
 def _content(record: Record) -> dict[str, object]:
-    return {"version": record.version, "body": msgspec.json.encode(record).decode()}
+    try:
+        return {"version": record.version, "body": msgspec.json.encode(record).decode()}
+    except UnicodeEncodeError:
+        raise Invalid(f"{record.kind} {quoted(record.name)} holds what is not text") from None

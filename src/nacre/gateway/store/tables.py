@@ -1,8 +1,13 @@
 """The schema as it is now. Each change to it needs a migration, and a new `REVISION`."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
+from typing import Any
 
-REVISION = "0001"
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -40,3 +45,23 @@ event_heads = Table(
     Column("body", Text, nullable=False),
     Column("seal", Text, nullable=False),
 )
+
+holder = Table("holder", metadata, Column("token", Text, primary_key=True))
+
+
+class Utf8(FunctionElement[bytes]):
+    """A text column as bytes."""
+
+    type = LargeBinary()
+    inherit_cache = True
+
+
+@compiles(Utf8)
+def _cast(element: Utf8, compiler: SQLCompiler, **options: Any) -> str:
+    return f"CAST({compiler.process(element.clauses, **options)} AS BLOB)"
+
+
+@compiles(Utf8, "postgresql")
+def _convert(element: Utf8, compiler: SQLCompiler, **options: Any) -> str:
+    """A cast would read backslashes as escapes."""
+    return f"convert_to({compiler.process(element.clauses, **options)}, 'UTF8')"

@@ -207,5 +207,5 @@ def _conditions(route: Route, address_known: bool) -> list[str]:
         notes.append(f"the name must resolve to {where}")
     if route.middlewares:
         names = ", ".join(entry.key for entry in route.middlewares)
-        notes.append(f"middleware may still change or refuse it: {names}")
+        notes.append(f"middleware may still change or refuse it, or its reply: {names}")
     return notes

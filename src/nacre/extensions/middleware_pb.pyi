@@ -29,3 +29,265 @@ class PeerMetadata(Message):
     supported_capabilities: _Scalars[str]
     required_capabilities: _Scalars[str]
     def __init__(self, *, protocol_version: ProtocolVersion | None = ..., implementation_name: str | None = ..., implementation_version: str | None = ..., supported_capabilities: Iterable[str] | None = ..., required_capabilities: Iterable[str] | None = ...) -> None: ...
+SupervisorMiddlewareOperation: EnumTypeWrapper
+SUPERVISOR_MIDDLEWARE_OPERATION_UNSPECIFIED: int
+SUPERVISOR_MIDDLEWARE_OPERATION_HTTP_REQUEST: int
+SUPERVISOR_MIDDLEWARE_OPERATION_WEBSOCKET_MESSAGE: int
+SUPERVISOR_MIDDLEWARE_OPERATION_HTTP_RESPONSE: int
+SupervisorMiddlewarePhase: EnumTypeWrapper
+SUPERVISOR_MIDDLEWARE_PHASE_UNSPECIFIED: int
+SUPERVISOR_MIDDLEWARE_PHASE_PRE_CREDENTIALS: int
+SUPERVISOR_MIDDLEWARE_PHASE_PRE_RETURN: int
+ExistingHeaderAction: EnumTypeWrapper
+EXISTING_HEADER_ACTION_UNSPECIFIED: int
+EXISTING_HEADER_ACTION_APPEND: int
+EXISTING_HEADER_ACTION_OVERWRITE: int
+EXISTING_HEADER_ACTION_SKIP: int
+Decision: EnumTypeWrapper
+DECISION_UNSPECIFIED: int
+DECISION_ALLOW: int
+DECISION_DENY: int
+MiddlewareSessionEndReason: EnumTypeWrapper
+MIDDLEWARE_SESSION_END_REASON_UNSPECIFIED: int
+MIDDLEWARE_SESSION_END_REASON_NORMAL: int
+MIDDLEWARE_SESSION_END_REASON_DOWNSTREAM_DISCONNECT: int
+MIDDLEWARE_SESSION_END_REASON_POLICY_RELOAD: int
+MIDDLEWARE_SESSION_END_REASON_MIDDLEWARE_DENIAL: int
+MIDDLEWARE_SESSION_END_REASON_MIDDLEWARE_FAILURE: int
+MIDDLEWARE_SESSION_END_REASON_PROTOCOL_ERROR: int
+MIDDLEWARE_SESSION_END_REASON_CANCELLATION: int
+MIDDLEWARE_SESSION_END_REASON_UPSTREAM_FAILURE: int
+MIDDLEWARE_SESSION_END_REASON_POLICY_DENIAL: int
+MIDDLEWARE_SESSION_END_REASON_STAGE_SKIPPED: int
+MIDDLEWARE_SESSION_END_REASON_UPSTREAM_DISCONNECT: int
+WebSocketPreflightAction: EnumTypeWrapper
+WEB_SOCKET_PREFLIGHT_ACTION_UNSPECIFIED: int
+WEB_SOCKET_PREFLIGHT_ACTION_INSPECT: int
+WEB_SOCKET_PREFLIGHT_ACTION_SKIP: int
+WEB_SOCKET_PREFLIGHT_ACTION_DENY: int
+HttpResponseBodyMode: EnumTypeWrapper
+HTTP_RESPONSE_BODY_MODE_UNSPECIFIED: int
+HTTP_RESPONSE_BODY_MODE_HEADERS_ONLY: int
+HTTP_RESPONSE_BODY_MODE_WHOLE_BODY_BYTES: int
+HTTP_RESPONSE_BODY_MODE_STREAM_BYTES: int
+class MiddlewareDescribeRequest(Message):
+    gateway: PeerMetadata
+    def __init__(self, *, gateway: PeerMetadata | None = ...) -> None: ...
+class MiddlewareManifest(Message):
+    name: str
+    service_version: str
+    bindings: _Messages[MiddlewareBinding]
+    expected_audience: str
+    extension: PeerMetadata
+    def __init__(self, *, name: str | None = ..., service_version: str | None = ..., bindings: Iterable[MiddlewareBinding] | None = ..., expected_audience: str | None = ..., extension: PeerMetadata | None = ...) -> None: ...
+class MiddlewareBinding(Message):
+    operation: int
+    phase: int
+    max_payload_bytes: int
+    request_timeout: Duration
+    def __init__(self, *, operation: int | None = ..., phase: int | None = ..., max_payload_bytes: int | None = ..., request_timeout: Duration | timedelta | None = ...) -> None: ...
+class ValidateConfigRequest(Message):
+    config: Struct
+    middleware_name: str
+    def __init__(self, *, config: Struct | Mapping[str, Any] | None = ..., middleware_name: str | None = ...) -> None: ...
+class ValidateConfigResponse(Message):
+    valid: bool
+    reason: str
+    def __init__(self, *, valid: bool | None = ..., reason: str | None = ...) -> None: ...
+class RequestContext(Message):
+    request_id: str
+    sandbox_id: str
+    originating_process: Process
+    sandbox: str
+    workspace: str
+    def __init__(self, *, request_id: str | None = ..., sandbox_id: str | None = ..., originating_process: Process | None = ..., sandbox: str | None = ..., workspace: str | None = ...) -> None: ...
+class Process(Message):
+    binary: str
+    pid: int
+    ancestors: _Scalars[str]
+    def __init__(self, *, binary: str | None = ..., pid: int | None = ..., ancestors: Iterable[str] | None = ...) -> None: ...
+class HttpRequestTarget(Message):
+    scheme: str
+    host: str
+    port: int
+    method: str
+    path: str
+    query: str
+    def __init__(self, *, scheme: str | None = ..., host: str | None = ..., port: int | None = ..., method: str | None = ..., path: str | None = ..., query: str | None = ...) -> None: ...
+class HttpHeader(Message):
+    name: str
+    value: str
+    def __init__(self, *, name: str | None = ..., value: str | None = ...) -> None: ...
+class HeaderMutation(Message):
+    write: WriteHeader
+    remove: RemoveHeader
+    def __init__(self, *, write: WriteHeader | None = ..., remove: RemoveHeader | None = ...) -> None: ...
+class WriteHeader(Message):
+    name: str
+    value: str
+    on_existing: int
+    def __init__(self, *, name: str | None = ..., value: str | None = ..., on_existing: int | None = ...) -> None: ...
+class RemoveHeader(Message):
+    name: str
+    def __init__(self, *, name: str | None = ...) -> None: ...
+class Finding(Message):
+    type: str
+    label: str
+    count: int
+    confidence: str
+    severity: str
+    def __init__(self, *, type: str | None = ..., label: str | None = ..., count: int | None = ..., confidence: str | None = ..., severity: str | None = ...) -> None: ...
+class MiddlewareSessionEnd(Message):
+    reason: int
+    protocol_error: MiddlewareSessionProtocolError
+    def __init__(self, *, reason: int | None = ..., protocol_error: MiddlewareSessionProtocolError | None = ...) -> None: ...
+class MiddlewareSessionProtocolError(Message):
+    web_socket: WebSocketProtocolError
+    middleware_exchange: MiddlewareExchangeProtocolError
+    def __init__(self, *, web_socket: WebSocketProtocolError | None = ..., middleware_exchange: MiddlewareExchangeProtocolError | None = ...) -> None: ...
+class WebSocketProtocolError(Message):
+    def __init__(self) -> None: ...
+class MiddlewareExchangeProtocolError(Message):
+    def __init__(self) -> None: ...
+class HttpRequestEvaluation(Message):
+    phase: int
+    context: RequestContext
+    config: Struct
+    target: HttpRequestTarget
+    headers: _Messages[HttpHeader]
+    body: bytes
+    middleware_name: str
+    def __init__(self, *, phase: int | None = ..., context: RequestContext | None = ..., config: Struct | Mapping[str, Any] | None = ..., target: HttpRequestTarget | None = ..., headers: Iterable[HttpHeader] | None = ..., body: bytes | None = ..., middleware_name: str | None = ...) -> None: ...
+class HttpRequestResult(Message):
+    decision: int
+    reason: str
+    body: bytes
+    has_body: bool
+    header_mutations: _Messages[HeaderMutation]
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    reason_code: str
+    def __init__(self, *, decision: int | None = ..., reason: str | None = ..., body: bytes | None = ..., has_body: bool | None = ..., header_mutations: Iterable[HeaderMutation] | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ..., reason_code: str | None = ...) -> None: ...
+class WebSocketSessionEvent(Message):
+    preflight: WebSocketPreflight
+    session_start: WebSocketSessionStart
+    message: WebSocketMessage
+    session_end: MiddlewareSessionEnd
+    def __init__(self, *, preflight: WebSocketPreflight | None = ..., session_start: WebSocketSessionStart | None = ..., message: WebSocketMessage | None = ..., session_end: MiddlewareSessionEnd | None = ...) -> None: ...
+class WebSocketPreflight(Message):
+    session_id: str
+    phase: int
+    context: RequestContext
+    target: HttpRequestTarget
+    requested_subprotocols: _Scalars[str]
+    middleware_name: str
+    config: Struct
+    def __init__(self, *, session_id: str | None = ..., phase: int | None = ..., context: RequestContext | None = ..., target: HttpRequestTarget | None = ..., requested_subprotocols: Iterable[str] | None = ..., middleware_name: str | None = ..., config: Struct | Mapping[str, Any] | None = ...) -> None: ...
+class WebSocketSessionStart(Message):
+    selected_subprotocol: str
+    def __init__(self, *, selected_subprotocol: str | None = ...) -> None: ...
+class WebSocketMessage(Message):
+    sequence: int
+    text: str
+    binary: bytes
+    def __init__(self, *, sequence: int | None = ..., text: str | None = ..., binary: bytes | None = ...) -> None: ...
+class WebSocketSessionEventResult(Message):
+    preflight_decision: WebSocketPreflightDecision
+    message_result: WebSocketMessageResult
+    def __init__(self, *, preflight_decision: WebSocketPreflightDecision | None = ..., message_result: WebSocketMessageResult | None = ...) -> None: ...
+class WebSocketPreflightDecision(Message):
+    action: int
+    reason: str
+    reason_code: str
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    def __init__(self, *, action: int | None = ..., reason: str | None = ..., reason_code: str | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ...) -> None: ...
+class WebSocketMessageResult(Message):
+    sequence: int
+    decision: int
+    text: str
+    binary: bytes
+    reason: str
+    reason_code: str
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    def __init__(self, *, sequence: int | None = ..., decision: int | None = ..., text: str | None = ..., binary: bytes | None = ..., reason: str | None = ..., reason_code: str | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ...) -> None: ...
+class HttpResponseEvent(Message):
+    preflight: HttpResponsePreflight
+    body: HttpResponseBodyUnit
+    session_end: MiddlewareSessionEnd
+    trailers: HttpResponseTrailers
+    def __init__(self, *, preflight: HttpResponsePreflight | None = ..., body: HttpResponseBodyUnit | None = ..., session_end: MiddlewareSessionEnd | None = ..., trailers: HttpResponseTrailers | None = ...) -> None: ...
+class HttpResponsePreflight(Message):
+    context: RequestContext
+    target: HttpRequestTarget
+    status_code: int
+    headers: _Messages[HttpHeader]
+    middleware_name: str
+    config: Struct
+    max_payload_bytes: int
+    permitted_body_modes: _Scalars[int]
+    def __init__(self, *, context: RequestContext | None = ..., target: HttpRequestTarget | None = ..., status_code: int | None = ..., headers: Iterable[HttpHeader] | None = ..., middleware_name: str | None = ..., config: Struct | Mapping[str, Any] | None = ..., max_payload_bytes: int | None = ..., permitted_body_modes: Iterable[int] | None = ...) -> None: ...
+class HttpResponseBodyUnit(Message):
+    sequence: int
+    data: bytes
+    end_of_stream: bool
+    def __init__(self, *, sequence: int | None = ..., data: bytes | None = ..., end_of_stream: bool | None = ...) -> None: ...
+class HttpResponseTrailers(Message):
+    headers: _Messages[HttpHeader]
+    def __init__(self, *, headers: Iterable[HttpHeader] | None = ...) -> None: ...
+class HttpResponseEventResult(Message):
+    preflight_result: HttpResponsePreflightResult
+    body_result: HttpResponseBodyResult
+    trailers_result: HttpResponseTrailersResult
+    def __init__(self, *, preflight_result: HttpResponsePreflightResult | None = ..., body_result: HttpResponseBodyResult | None = ..., trailers_result: HttpResponseTrailersResult | None = ...) -> None: ...
+class HttpResponsePreflightResult(Message):
+    skip: HttpResponsePreflightSkip
+    inspect: HttpResponsePreflightInspect
+    block_delivery: HttpResponseBlockDelivery
+    reason: str
+    reason_code: str
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    def __init__(self, *, skip: HttpResponsePreflightSkip | None = ..., inspect: HttpResponsePreflightInspect | None = ..., block_delivery: HttpResponseBlockDelivery | None = ..., reason: str | None = ..., reason_code: str | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ...) -> None: ...
+class HttpResponsePreflightSkip(Message):
+    def __init__(self) -> None: ...
+class HttpResponsePreflightInspect(Message):
+    body_mode: int
+    header_mutations: _Messages[HeaderMutation]
+    def __init__(self, *, body_mode: int | None = ..., header_mutations: Iterable[HeaderMutation] | None = ...) -> None: ...
+class HttpResponseBlockDelivery(Message):
+    def __init__(self) -> None: ...
+class HttpResponseBodyResult(Message):
+    sequence: int
+    pass_through: HttpResponseBodyPassThrough
+    transform: HttpResponseBodyTransform
+    block_delivery: HttpResponseBlockDelivery
+    skip_remaining: HttpResponseBodySkipRemaining
+    reason: str
+    reason_code: str
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    def __init__(self, *, sequence: int | None = ..., pass_through: HttpResponseBodyPassThrough | None = ..., transform: HttpResponseBodyTransform | None = ..., block_delivery: HttpResponseBlockDelivery | None = ..., skip_remaining: HttpResponseBodySkipRemaining | None = ..., reason: str | None = ..., reason_code: str | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ...) -> None: ...
+class HttpResponseBodyPassThrough(Message):
+    def __init__(self) -> None: ...
+class HttpResponseBodyTransform(Message):
+    data: bytes
+    def __init__(self, *, data: bytes | None = ...) -> None: ...
+class HttpResponseBodySkipRemaining(Message):
+    pass_through: HttpResponseBodyPassThrough
+    transform: HttpResponseBodyTransform
+    def __init__(self, *, pass_through: HttpResponseBodyPassThrough | None = ..., transform: HttpResponseBodyTransform | None = ...) -> None: ...
+class HttpResponseTrailersResult(Message):
+    trailer_mutations: _Messages[HeaderMutation]
+    reason: str
+    reason_code: str
+    findings: _Messages[Finding]
+    metadata: MutableMapping[str, str]
+    def __init__(self, *, trailer_mutations: Iterable[HeaderMutation] | None = ..., reason: str | None = ..., reason_code: str | None = ..., findings: Iterable[Finding] | None = ..., metadata: Mapping[str, str] | None = ...) -> None: ...
+class Calls(Protocol):
+    def Describe(self, request: MiddlewareDescribeRequest, /, timeout: float | None = ...) -> MiddlewareManifest: ...
+    def ValidateConfig(self, request: ValidateConfigRequest, /, timeout: float | None = ...) -> ValidateConfigResponse: ...
+    def EvaluateHttpRequest(self, request: HttpRequestEvaluation, /, timeout: float | None = ...) -> HttpRequestResult: ...
+    def EvaluateWebSocketSession(self, request: Iterable[WebSocketSessionEvent], /, timeout: float | None = ...) -> _Stream[WebSocketSessionEventResult]: ...
+    def Evaluate(self, request: Iterable[HttpResponseEvent], /, timeout: float | None = ...) -> _Stream[HttpResponseEventResult]: ...

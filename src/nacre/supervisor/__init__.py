@@ -5,7 +5,7 @@
 - `http1` and `http2` turn either side's bytes into the events of `message`, and back. An
   `exchange` moves one request and its reply between two sides, in any pair of protocols.
 - `pipeline` judges a request, runs the middleware `chain` and adds the credential. `replies` takes
-  secrets out of what comes back.
+  secrets out of what comes back. Each `step` of a chain is `hosted` here, or `remote`.
 - `websocket` and `relay` carry what is not a request between two `Leg`s.
 - `upstream` keeps connections that `dial` makes, directly or through a `tunnel`.
 - `resident` is the supervisor as a process of its own. It takes `orders` from a gateway, keeps a

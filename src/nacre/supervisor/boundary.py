@@ -20,14 +20,8 @@ class Boundary(NamedTuple):
 
 
 def confirm(ready: Message, policy: Policy, read_only_devices: list[str]) -> Boundary:
-    namespaces = ready.get("namespaces", dict)
-    for name in NAMESPACES:
-        if name == "user" and ready.fields.get("capabilities") is False:
-            continue  # that one is there to confine capabilities, and this pid 1 has none
-        if namespaces.get(name) in (None, os.stat(f"/proc/self/ns/{name}").st_ino):
-            raise BoundaryError(f"the sandbox has no {name} namespace of its own")
-    if ready.get("routes", int):
-        raise BoundaryError("the sandbox has a route out")
+    if ready.fields.get("pod") is not True:  # whose driver has proved the fence
+        _confirm_apart(ready)
     if ready.get("uid", int) == 0:
         raise BoundaryError("the sandbox runs as root")
     landlock, notes = ready.get("landlock", int), ready.strings("notes")
@@ -40,6 +34,17 @@ def confirm(ready: Message, policy: Policy, read_only_devices: list[str]) -> Bou
             raise BoundaryError(f"{cause}, and only it keeps {read_only_devices[0]} read-only{fix}")
         notes.append(f"{cause}, so the mounts alone enforce the file policy{fix}")
     return Boundary(landlock, notes)
+
+
+def _confirm_apart(ready: Message) -> None:
+    namespaces = ready.get("namespaces", dict)
+    for name in NAMESPACES:
+        if name == "user" and ready.fields.get("capabilities") is False:
+            continue  # that one is there to confine capabilities, and this pid 1 has none
+        if namespaces.get(name) in (None, os.stat(f"/proc/self/ns/{name}").st_ino):
+            raise BoundaryError(f"the sandbox has no {name} namespace of its own")
+    if ready.get("routes", int):
+        raise BoundaryError("the sandbox has a route out")
 
 
 def resolve_binaries(channel: Channel, policy: Policy) -> dict[str, str]:

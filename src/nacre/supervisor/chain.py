@@ -1,164 +1,185 @@
 """Runs the middleware that selects a host, in order, before any credential goes in."""
 
-import re
-from dataclasses import replace
+import os
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from nacre.middleware import Deny, Message, Result
+from nacre.policy.barred import Barred
 from nacre.policy.decide import Denial
-from nacre.policy.model import Middleware
-from nacre.providers.keys import PLACEHOLDER_PREFIX
 from nacre.supervisor.decoding import DecodingError, decode_whole
-from nacre.supervisor.message import HOP_HEADERS, is_grpc, values, without
+from nacre.supervisor.hosted import Hosted
+from nacre.supervisor.message import is_grpc, values, without
 from nacre.supervisor.pipeline import Passage, Pipeline, ReadBody
 from nacre.supervisor.refusal import Refusal
+from nacre.supervisor.stages import MOST_SECONDS, Limit
+from nacre.supervisor.step import Failure, Outcome, Step, size_text
 from nacre.supervisor.workers import MAX_RUNNING, MAX_WAITING
 
-MAX_PAYLOAD_BYTES = 4 << 20
-MAX_ADDED = 32  # headers, and findings
-_WORD = re.compile(r"[a-z][a-z0-9_]{0,63}")
-_HEADER = re.compile(r"[A-Za-z0-9-]{1,64}: [ -~]{0,4096}")
-# They choose the server, frame the body, carry a credential or have already been judged.
-_RESERVED = re.compile(
-    r"host|authorization|cookie|expect|content-.*|mcp-.*|x-amz-.*|x-.*method.*|sec-websocket-.*"
-)
-_HIDDEN = (b"authorization", b"cookie", b"x-api-key", b"x-amz-security-token")
+if TYPE_CHECKING:
+    from nacre.supervisor.remote.stage import RemoteStage
 
-
-class _Failure(Exception):
-    """A stage gave no usable result."""
+_ENDINGS = {  # what a service is told of a refusal; of any other, POLICY_DENIAL
+    "middleware_denied": "MIDDLEWARE_DENIAL",
+    "middleware_failed": "MIDDLEWARE_FAILURE",
+    "response_delivery_failed": "MIDDLEWARE_FAILURE",
+    "policy_changed": "POLICY_RELOAD",
+    "upstream_unreachable": "UPSTREAM_FAILURE",
+    "invalid_websocket_frame": "PROTOCOL_ERROR",
+    "request_too_large": "CANCELLATION",
+    "overloaded": "CANCELLATION",
+}
 
 
 class Chain:
+    """For one request, and its reply or its WebSocket."""
+
+    _method = ""  # for the log, of what is going through
+    _replying = False
+    _left = MOST_SECONDS  # for all the stages to take over it
+
     def __init__(self, pipeline: Pipeline, passage: Passage) -> None:
-        self._pipeline = pipeline
-        self._passage = passage
-        self._entries = pipeline.route.middlewares
+        self.pipeline = pipeline
+        self.passage = passage
+        self.remote: list[RemoteStage] = []
+        self._steps: list[Step] = []
+        request_id = os.urandom(16).hex()
+        for entry in pipeline.route.middlewares:
+            if entry.middleware in pipeline.service.settings.remotes.services:
+                from nacre.supervisor.remote import stage
+
+                self.remote.append(stage.RemoteStage(pipeline, passage, entry, request_id))
+                self._steps.append(self.remote[-1])
+            else:
+                self._steps.append(Hosted(pipeline, passage, entry))
+
+    @property
+    def awaits_reply(self) -> bool:
+        return any(stage.replies or stage.session for stage in self.remote)
+
+    def reads(self, text: bool) -> bool:
+        """Whether any stage wants such a WebSocket message."""
+        return any(step.messages and (text or step.reads_binary) for step in self._steps)
+
+    def begin(self, method: str, reply: bool = False) -> None:
+        """For each request, message or piece of a reply."""
+        self._method, self._replying, self._left = method, reply, MOST_SECONDS
 
     async def filter_request(self, body: bytes | None, read: ReadBody) -> bytes | None:
-        """The body to send, or None if it could not be read and every stage fails open."""
-        request = self._passage.request
+        """The body to send, or None to send it as it comes."""
+        request = self.passage.request
+        self.begin(request.method)
+        if readers := [(step, step.requests) for step in self._steps if step.requests]:
+            body = await self._show(readers, body, read)
+        for stage in self.remote:
+            if stage.sockets and request.upgrade == "websocket":
+                await self.ask(stage, stage.sockets, stage.upgrade)
+            if stage.replies:  # or the agent could have them compressed, and so unread
+                plain = b"Accept-Encoding", b"identity"
+                accepts = b"accept-encoding", b"grpc-accept-encoding"
+                request.headers = [*without(request.headers, *accepts), plain]
+        return body
+
+    async def _show(
+        self, readers: list[tuple[Step, Limit]], body: bytes | None, read: ReadBody
+    ) -> bytes | None:
+        request, most = self.passage.request, max(limit.size for _, limit in readers)
         try:
             if body is None and is_grpc(request.headers):
-                raise _Failure("a gRPC stream cannot be held whole")
-            body = await read(MAX_PAYLOAD_BYTES) if body is None else body
-            if body is None or len(body) > MAX_PAYLOAD_BYTES:
-                raise _Failure(f"the body is over {MAX_PAYLOAD_BYTES >> 20} MiB")
+                raise Failure("a gRPC stream cannot be held whole")
+            body = await read(most) if body is None else body
+            if body is None or len(body) > most:
+                raise Failure(f"the body is over {size_text(most)}")
             encodings = b",".join(values(request.headers, b"content-encoding"))
-            plain = decode_whole(encodings, body, MAX_PAYLOAD_BYTES)
-        except (_Failure, DecodingError) as failure:
-            for entry in self._entries:
-                self._fail(entry, str(failure), request.method)
+            latest = plain = decode_whole(encodings, body, most)
+        except (Failure, DecodingError) as failure:
+            for step, _ in readers:
+                self.fail(step, str(failure))
             return body
-        headers = without(request.headers, b"content-encoding")
-        shown = tuple(
-            (name.decode("latin-1").lower(), value.decode("latin-1"))
-            for name, value in without(headers, *_HIDDEN)
-            if PLACEHOLDER_PREFIX.encode() not in value
-        )
-        message = await self._run(self._message("request", plain, shown), request.method)
-        added = [(name.encode(), value.encode()) for name, value in message.headers[len(shown) :]]
-        request.headers = [*(request.headers if message.body == plain else headers), *added]
-        return body if message.body == plain else message.body
+        for step, limit in readers:
+            call = partial(step.request, request.headers, latest)
+            room = 0 if request.upgrade else limit.size  # an upgrade can be given no body
+            outcome = await self.ask(step, limit._replace(size=room), call, len(latest))
+            request.headers = request.headers if outcome.headers is None else outcome.headers
+            latest = latest if outcome.body is None else outcome.body
+        if latest == plain:
+            return body
+        request.headers = without(request.headers, b"content-encoding")
+        return latest
 
-    async def filter_message(self, body: bytes, text: bool) -> bytes:
-        """The upgrade's headers are left out: by now they hold the credential."""
-        kind = "text" if text else "binary"
-        return (await self._run(self._message(kind, body, ()), f"WEBSOCKET_{kind.upper()}")).body
+    async def filter_message(self, sequence: int, body: bytes, text: bool, method: str) -> bytes:
+        self.begin(method)
+        for step in self._steps:
+            if step.messages and (text or step.reads_binary):
+                call = partial(step.message, sequence, body, text)
+                outcome = await self.ask(step, step.messages, call, len(body))
+                body = body if outcome.body is None else outcome.body
+        return body
 
-    def _message(self, kind: str, body: bytes, headers: tuple[tuple[str, str], ...]) -> Message:
-        flow, request = self._pipeline.flow, self._passage.request
-        return Message(
-            kind=kind,
-            program=flow.binary,
-            host=flow.host,
-            port=flow.port,
-            method=request.method,
-            path=request.path,
-            query=self._passage.query or "",
-            headers=headers,
-            body=body,
-        )
-
-    async def _run(self, message: Message, method: str) -> Message:
-        pipeline = self._pipeline
-        for entry in self._entries:
-            try:
-                result = _checked(await self._call(entry, message), message)
-            except _Failure as failure:
-                self._fail(entry, str(failure), method)
-                continue
-            except Deny as denial:
-                code = denial.code if _is_word(denial.code) else "denied"
-                reason = f"middleware '{entry.key}' denied it: {code}"
-                explanation = f"middleware '{entry.key}' ({entry.origin}) denied it: {code}"
-                denied = Denial("middleware_denied", reason, pipeline.route.rule, explanation)
-                raise Refusal(403, denied, middleware=entry.key, reason_code=code) from None
-            if result.findings:
-                reason = f"middleware '{entry.key}' reported {', '.join(result.findings)}"
-                finding = Denial("middleware_finding", reason, pipeline.route.rule)
-                pipeline.report(self._passage.request, Refusal(200, finding), method, "finding")
-            body = message.body if result.body is None else result.body
-            message = replace(message, body=body, headers=(*message.headers, *result.headers))
-        return message
-
-    async def _call(self, entry: Middleware, message: Message) -> object:
-        service = self._pipeline.service
-        stage = service.settings.middleware[entry.key]
-        if service.workers.full:
+    async def ask(
+        self, step: Step, limit: Limit, call: Callable[[float], Awaitable[Outcome]], size: int = 0
+    ) -> Outcome:
+        """The outcome of a stage that has failed open changes nothing."""
+        pipeline, entry = self.pipeline, step.entry
+        if pipeline.service.workers.full:
             reason = f"{MAX_RUNNING} calls of middleware are running, and {MAX_WAITING} waiting"
-            raise self._pipeline.refusal(503, "middleware_failed", reason, "send fewer at once")
+            raise pipeline.refusal(503, "middleware_failed", reason, "send fewer at once")
+        seconds, began = min(limit.seconds, self._left), pipeline.service.loop.time()
         try:
-            result = await service.workers.call(partial(stage.handle, message), stage.timeout)
-        except TimeoutError:
-            raise _Failure(f"it gave no answer in {stage.timeout:g} s") from None
-        if isinstance(result, Deny):
-            raise result
-        if isinstance(result, BaseException):  # its text may quote the body
-            raise _Failure(f"it raised {type(result).__name__}")
-        return result
+            if seconds <= 0:
+                raise Failure(f"the stages before it took all of {MOST_SECONDS:g} s")
+            if size > limit.size:
+                raise Failure(f"the body is over {size_text(limit.size)}")
+            outcome = await call(seconds)
+            if len(outcome.body or b"") > limit.size and not outcome.denial:
+                raise Failure(f"its replacement is over {size_text(limit.size)}")
+        except (Failure, TimeoutError) as failure:
+            self.fail(step, str(failure) or f"it gave no answer in {seconds:.3g} s")
+            return Outcome()
+        finally:
+            self._left -= pipeline.service.loop.time() - began
+        if outcome.findings:
+            found = ", ".join(outcome.findings) + " in the reply" * self._replying
+            self._note("middleware_finding", f"middleware '{entry.key}' reported {found}")
+        if code := outcome.denial:
+            did = f"denied {'the reply' if self._replying else 'it'}: {code}"
+            reason = f"middleware '{entry.key}' {did}"
+            explanation = f"middleware '{entry.key}' ({entry.origin}) {did}"
+            denied = Denial("middleware_denied", reason, pipeline.route.rule, explanation)
+            raise Refusal(403, denied, middleware=entry.key, reason_code=code)
+        return outcome
 
-    def _fail(self, entry: Middleware, cause: str, method: str) -> None:
-        reason = f"middleware '{entry.key}' failed: {cause}"
+    def note_unread(self, method: str) -> None:
+        self.begin(method)
+        for stage in self.remote:
+            if stage.messages:
+                reason = f"middleware '{stage.entry.key}' is not shown binary messages"
+                self._note("unsupported_message_type", reason)
+
+    def _note(self, code: str, reason: str) -> None:
+        finding = Refusal(200, Denial(code, reason, self.pipeline.route.rule))
+        self.pipeline.report(self.passage.request, finding, self._method, "finding")
+
+    def fail(self, step: Step, cause: str) -> None:
+        """If it fails open, a stage sees no more of that reply or WebSocket."""
+        entry, replying = step.entry, self._replying
+        step.end("MIDDLEWARE_FAILURE")
+        reason = f"middleware '{entry.key}' failed{' on the reply' * replying}: {cause}"
         fix = f"on_error is {entry.on_error} in that entry ({entry.origin})"
-        denial = Denial("middleware_failed", reason, self._pipeline.route.rule, fix=fix)
-        refusal = Refusal(403, denial, middleware=entry.key)
+        status, error = (
+            (502, "response_delivery_failed") if replying else (403, "middleware_failed")
+        )
+        denial = Denial(error, reason, self.pipeline.route.rule, fix=fix)
+        refusal = Refusal(status, denial, middleware=entry.key)
         if entry.on_error != "fail_open":
             raise refusal
-        self._pipeline.report(self._passage.request, refusal, method, "audited")
+        self.pipeline.report(self.passage.request, refusal, self._method, "audited")
 
-
-def _is_word(value: object) -> bool:
-    return isinstance(value, str) and bool(_WORD.fullmatch(value))
-
-
-def _checked(result: object, message: Message) -> Result:
-    if result is None:
-        return Result()
-    if not isinstance(result, Result):
-        raise _Failure("it returned neither None nor a Result")
-    body = result.body
-    if body is not None and (not isinstance(body, bytes) or len(body) > MAX_PAYLOAD_BYTES):
-        raise _Failure(f"its body is not bytes, or is over {MAX_PAYLOAD_BYTES >> 20} MiB")
-    if body and message.kind == "text" and body.decode(errors="replace").encode() != body:
-        raise _Failure("it replaced a text message with bytes that are not UTF-8")
-    if not _few(result.findings) or not all(map(_is_word, result.findings)):
-        raise _Failure(f"its findings are not a list of at most {MAX_ADDED} short words")
-    if not _few(result.headers) or not all(map(_may_add, result.headers)):
-        raise _Failure("it added a header that is reserved or malformed")
-    if result.headers and message.kind != "request":
-        raise _Failure("it added a header to a WebSocket message")
-    return result
-
-
-def _few(items: object) -> bool:
-    return isinstance(items, list | tuple) and len(items) <= MAX_ADDED
-
-
-def _may_add(header: object) -> bool:
-    match header:
-        case (str(name), str(value)) if ":" not in name and _HEADER.fullmatch(f"{name}: {value}"):
-            if PLACEHOLDER_PREFIX in value:
-                return False
-            return not (name.lower().encode() in HOP_HEADERS or _RESERVED.fullmatch(name.lower()))
-    return False
+    def end(self, why: str | Refusal) -> None:
+        """Tells each service that still has a session."""
+        if isinstance(why, Refusal):
+            why = _ENDINGS.get(why.denial.error, "POLICY_DENIAL")
+        elif isinstance(self.pipeline.route, Barred):  # new settings have cut the connection
+            why = "POLICY_RELOAD"
+        for stage in self.remote:
+            stage.end(why)

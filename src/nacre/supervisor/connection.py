@@ -16,12 +16,12 @@ from typing import Any
 from nacre.audit.event import Flow
 from nacre.policy.barred import Barred
 from nacre.policy.decide import Denial, Route
-from nacre.supervisor.advisor import HOST
 from nacre.supervisor.dial import cause
 from nacre.supervisor.exchange import Exchange
 from nacre.supervisor.http1.server import Http1Server
 from nacre.supervisor.leg import Leg
 from nacre.supervisor.message import MAX_REQUEST_HEAD, Request
+from nacre.supervisor.own import Own
 from nacre.supervisor.pipeline import Pipeline
 from nacre.supervisor.refusal import Refusal, denial_event, outdated
 from nacre.supervisor.relay import relay
@@ -62,7 +62,7 @@ class Connection:
     def _unanswered(self) -> Denial | None:
         """The denial of a barred connection, unless that of one of its requests stands for it."""
         answered = (
-            self._cut or self.flow.host == HOST or (self._pipeline and self._pipeline.answered)
+            self._cut or isinstance(self.route, Own) or (self._pipeline and self._pipeline.answered)
         )
         return self.route.denial if isinstance(self.route, Barred) and not answered else None
 
@@ -181,11 +181,7 @@ async def _choose_carrier(
         return False
     expected = strict or bool(client.protocol)
     await (client.spoke.wait() if expected else _first_of(client.spoke.wait(), server_first()))
-    kind = Exchange
-    if pipeline.flow.host == HOST and isinstance(pipeline.route, Barred):
-        from nacre.supervisor.inquiry import Inquiry
-
-        kind = Inquiry
+    kind = pipeline.route.exchange if isinstance(pipeline.route, Own) else Exchange
     begin = partial(kind, pipeline, upstream)
     if not await _speaks_http(client, expected):
         if not strict:

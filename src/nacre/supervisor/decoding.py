@@ -52,6 +52,6 @@ def decode_whole(content_encoding: bytes, body: bytes, limit: int) -> bytes:
         piece, rest = decoder.decode(rest)
         plain += piece
         if len(plain) > limit:
-            raise DecodingError(f"its body is over {limit >> 20} MiB once decompressed")
+            raise DecodingError(f"its body is over {limit} bytes once decompressed")
     decoder.finish()
     return bytes(plain)

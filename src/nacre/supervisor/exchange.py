@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Coroutine, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nacre.supervisor.advisor import AskerGone, Desk
 from nacre.supervisor.decoding import DecodingError
@@ -25,6 +25,9 @@ from nacre.supervisor.relay import relay
 from nacre.supervisor.replies import ReplyFilter
 from nacre.supervisor.upstream import Upstream
 
+if TYPE_CHECKING:
+    from nacre.supervisor.chain import Chain
+
 _OUTCOME = {"chunk_id": "id", "status": "status", "rejection_reason": "reason"}
 
 
@@ -40,6 +43,8 @@ class Exchange:
     _replying = False
     _back: Side | None = None
     _filter: ReplyFilter | None = None
+    _chain: "Chain | None" = None
+    _reviewed = False  # the reply comes through middleware, and has been scrubbed
     _task: asyncio.Task[None] | None = None  # while it waits for a body, middleware or a dial
     _arrival: asyncio.Event | None = None  # while it waits for a body
     _held = 0  # bytes of body, counted against the supervisor's budget
@@ -87,7 +92,7 @@ class Exchange:
         self._admit()
 
     def _admit(self) -> None:
-        request = self._request
+        request, self._chain = self._request, None
         offered = request.upgrade
         self._passage = passage = self._pipeline.admit(request)
         self._pipeline.in_flight[request] = passage, self.give_up
@@ -156,7 +161,11 @@ class Exchange:
         return await self._desk.ask(fields, self._front.abandoned)
 
     async def _inspect(self) -> None:
-        body = await self._pipeline.inspect(self._passage, self._read_body)
+        if self._pipeline.route.middlewares:
+            from nacre.supervisor.chain import Chain
+
+            self._chain = Chain(self._pipeline, self._passage)
+        body = await self._pipeline.inspect(self._passage, self._read_body, self._chain)
         if body is not None:
             events = self._front.events
             while isinstance(events[0], bytes):
@@ -208,7 +217,12 @@ class Exchange:
             self._wait_for(dial())
 
     def _begin(self, link: Link) -> None:
-        self._back = link.begin(self._request, self)
+        if self._chain and self._chain.awaits_reply:
+            from nacre.supervisor.remote.review import Review
+
+            self._back, self._reviewed = Review(self._chain, link, self, self.give_up), True
+        else:
+            self._back = link.begin(self._request, self)
 
     def _move(self, front: Front, back: Side) -> None:
         events = front.events
@@ -267,7 +281,7 @@ class Exchange:
             raise self._bad_reply(reply.fault)
         if 200 <= reply.status < 300 and self._passage.endpoint.protocol == "websocket":
             raise self._bad_reply("it answers an upgrade as a plain request, which no rule allows")
-        if forms := self._passage.forms:
+        if (forms := self._passage.forms) and not self._reviewed:
             self._filter = ReplyFilter(forms, reply, self._request.method, back.events)
         if reply.status >= 200:
             self._replying = True
@@ -282,13 +296,15 @@ class Exchange:
         if passage.reads_messages and values(reply.headers, b"sec-websocket-extensions"):
             raise self._bad_reply("it turns on a WebSocket extension that was not asked for")
         self._pass_head(reply, front, back)
+        chain, self._chain = self._chain, None
         self._end()
         self._pipeline.in_flight[self._request] = passage, None
         legs = front.take_over(), back.take_over()
         if passage.reads_messages:
             from nacre.supervisor.websocket import WebSocket
 
-            self._pipeline.service.spawn(WebSocket(self._pipeline, passage, *legs).carry())
+            carrier = WebSocket(self._pipeline, passage, chain, *legs)
+            self._pipeline.service.spawn(carrier.carry(reply))
         else:
             relay(*legs)
 
@@ -310,6 +326,8 @@ class Exchange:
 
     def give_up(self, refusal: Refusal, code: int | None = None) -> None:
         request, front = self._request, self._front
+        if self._chain:
+            self._chain.end(refusal)
         self.abort()
         if refusal.denial.reason != self._reported:
             self._pipeline.report(request, refusal)
@@ -331,6 +349,8 @@ class Exchange:
         self._pipeline.in_flight.pop(self._request, None)
         if self._task:
             self._task.cancel()
+        if self._chain:
+            self._chain.end("DOWNSTREAM_DISCONNECT")
         if self._held or self._desk:
             self._give_back()
 

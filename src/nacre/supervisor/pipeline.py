@@ -7,6 +7,7 @@ When the settings change, `follow` has what is in flight judged again.
 
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from nacre.audit.event import Event, Flow
 from nacre.policy.barred import Barred
@@ -21,6 +22,9 @@ from nacre.supervisor.message import Request, is_grpc, values, without
 from nacre.supervisor.refusal import Refusal, denial_event
 from nacre.supervisor.replies import ask_for_readable_reply
 from nacre.supervisor.service import Service
+
+if TYPE_CHECKING:
+    from nacre.supervisor.chain import Chain
 
 MAX_HELD_BYTES = 128 << 20  # of all bodies and messages that wait to be read whole
 
@@ -70,7 +74,7 @@ class Pipeline:
         self.flow = flow
         # Each with the way to refuse it alone, which an upgrade has given up.
         self.in_flight: dict[Request, tuple[Passage, Callable[[Refusal], None] | None]] = {}
-        self._scheme = "https" if encrypted else "http"
+        self.scheme = "https" if encrypted else "http"
         self._bind()
         host = flow.authority.rpartition(":")[0]
         default_port = route.port == (443 if encrypted else 80)
@@ -81,7 +85,7 @@ class Pipeline:
 
     def _bind(self) -> None:
         settings, place = self.service.settings, (self.route.host, self.route.port)
-        self.binding = Binding(settings.keys, *place, self._scheme == "https")
+        self.binding = Binding(settings.keys, *place, self.scheme == "https")
         self._retired = Binding(settings.retired, *place, True).forms() if settings.retired else ()
 
     def follow(self, route: Route) -> Denial | None:
@@ -138,18 +142,20 @@ class Pipeline:
             passage.needs_body = True
         return passage
 
-    async def inspect(self, passage: Passage, read: ReadBody) -> bytes | None:
+    async def inspect(
+        self, passage: Passage, read: ReadBody, chain: "Chain | None"
+    ) -> bytes | None:
         """Ends with `release`. Returns the body to send, or None to send it as it comes."""
         endpoint, body = passage.endpoint, None
         if passage.verdict.needs_body:
             body = await read(endpoint.max_body_bytes)
             self._judge_body(passage, body)
-        if self.route.middlewares:
-            from nacre.supervisor.chain import Chain
-
-            changed = await Chain(self, passage).filter_request(body, read)
+        if chain:
+            judged = body, passage.request.headers
+            changed = await chain.filter_request(body, read)
             passage.altered = True
-            if passage.verdict.endpoint and body is not None and changed != body:
+            differs = (changed, passage.request.headers) != judged
+            if passage.verdict.endpoint and body is not None and differs:
                 self._judge_body(passage, changed)
             body = changed
         try:
@@ -257,7 +263,7 @@ class Pipeline:
 
     def record(self, request: Request, method: str, verdict: Verdict) -> None:
         """Of something that is let through."""
-        place = method, self._scheme, request.path
+        place = method, self.scheme, request.path
         if verdict.denial:
             event = denial_event(self.flow, "audited", verdict.denial, *place, verdict.detail)
         else:
@@ -267,7 +273,7 @@ class Pipeline:
     def report(
         self, request: Request, refusal: Refusal, method: str = "", outcome: str = ""
     ) -> None:
-        place = method or request.method, self._scheme, request.path
+        place = method or request.method, self.scheme, request.path
         outcome = outcome or refusal.outcome
         event = denial_event(self.flow, outcome, refusal.denial, *place, refusal.operation)
         self.answered = True
@@ -291,7 +297,7 @@ class Pipeline:
             "binary": self.flow.binary,
             "host": self.flow.host,
             "port": self.flow.port,
-            "scheme": self._scheme,
+            "scheme": self.scheme,
             "method": request.method,
             "path": request.path,
             "rule": "" if isinstance(self.route, Barred) else refusal.denial.rule,

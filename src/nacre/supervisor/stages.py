@@ -1,7 +1,8 @@
 """Finds the middleware that a policy names, before the sandbox starts."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from nacre.policy.model import Middleware, Policy, PolicyError, Problem
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from nacre.middleware import Message
 
 ENTRY_POINTS = "nacre.middleware"
+MAX_PAYLOAD_BYTES = 4 << 20
 DEFAULT_SECONDS, LEAST_SECONDS, MOST_SECONDS = 0.5, 0.01, 30.0
 
 
@@ -18,16 +20,51 @@ class Stage(NamedTuple):
     timeout: float
 
 
-def load_stages(policy: Policy) -> dict[str, Stage]:
-    return {entry.key: _load(entry) for entry in policy.middlewares}
+class Limit(NamedTuple):
+    """Of one call."""
+
+    size: int
+    seconds: float
+
+
+class Remote(NamedTuple):
+    """A gRPC service that a gateway has registered. It has a limit for each thing that it reads."""
+
+    endpoint: str
+    ca: str  # in PEM
+    requests: Limit | None = None
+    replies: Limit | None = None
+    messages: Limit | None = None
+    token: str = ""
+
+    def __repr__(self) -> str:
+        return f"the middleware at {self.endpoint}"
+
+
+class Remotes(NamedTuple):
+    services: Mapping[str, Remote] = {}  # those that the policy names
+    places: Sequence[tuple[str, int]] = ()  # of every service, by name and address: never dialled
+    sandbox_id: str = ""
+    sandbox: str = ""
+    workspace: str = ""
+
+
+NO_REMOTES = Remotes()
+
+
+def load_stages(policy: Policy, remotes: Remotes = NO_REMOTES) -> dict[str, Stage]:
+    """Those that run in this process."""
+    own = (entry for entry in policy.middlewares if entry.middleware not in remotes.services)
+    return {entry.key: _load(entry) for entry in own}
+
+
+def entry_error(entry: Middleware, field: str, message: str, fix: str = "") -> PolicyError:
+    at = f"network_middlewares.{entry.key}.{field}"
+    return PolicyError(Problem(entry.origin, at, message, fix))
 
 
 def _load(entry: Middleware) -> Stage:
-    def refuse(field: str, message: str, fix: str = "") -> PolicyError:
-        return PolicyError(
-            Problem(entry.origin, f"network_middlewares.{entry.key}.{field}", message, fix)
-        )
-
+    refuse = partial(entry_error, entry)
     if entry.middleware == "openshell/regex":
         if dict(entry.config) not in ({}, {"mode": "redact"}):
             raise refuse("config", "openshell/regex takes only mode: redact")
@@ -38,8 +75,9 @@ def _load(entry: Middleware) -> Stage:
     if len(found) != 1:
         message = f"{len(found) or 'no'} installed packages offer {entry.middleware!r}"
         fix = (
-            f"install one beside Nacre with that entry point in the group {ENTRY_POINTS}; "
-            "middleware as a gRPC service is not supported"
+            f"install one beside Nacre with that entry point in the group {ENTRY_POINTS}, or "
+            "register a gRPC service of that name under [[middleware]] in a gateway's settings; "
+            "`nacre run` has no gateway, so there a service is not supported"
         )
         raise refuse("middleware", message, fix)
     try:

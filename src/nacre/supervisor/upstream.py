@@ -38,6 +38,8 @@ class Upstream:
         before, self._route = self._route, route
         if isinstance(before, Barred):
             return None
+        if route.off_host and not before.off_host:
+            return outdated(route)
         if route.any_address or route.address_limits == before.address_limits:
             return None
         if self._opening or (self._socket and not self._leg) or proxy_for(self._service, route):

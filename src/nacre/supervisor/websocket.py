@@ -14,6 +14,7 @@ from nacre.providers.rewrite import rewrite_text
 from nacre.providers.scrub import Scrubber, masked
 from nacre.supervisor.chain import Chain
 from nacre.supervisor.leg import Leg
+from nacre.supervisor.message import Reply
 from nacre.supervisor.pipeline import Passage, Pipeline
 from nacre.supervisor.refusal import Refusal
 
@@ -49,23 +50,28 @@ class _Peer:
 
 
 class WebSocket:
-    def __init__(self, pipeline: Pipeline, passage: Passage, client: Leg, server: Leg) -> None:
+    def __init__(
+        self, pipeline: Pipeline, passage: Passage, chain: Chain | None, client: Leg, server: Leg
+    ) -> None:
         self._pipeline = pipeline
         self._passage = passage
         self._client, self._server = _Peer(client, False), _Peer(server, True)
-        self._chain = Chain(pipeline, passage) if pipeline.route.middlewares else None
+        self._chain = chain
         endpoint = passage.endpoint
         self._judged = endpoint.protocol == "websocket"
-        self._holds_text = bool(
-            self._judged or self._chain or endpoint.websocket_credential_rewrite
-        )
+        self._holds_text = self._judged or endpoint.websocket_credential_rewrite
+        self._sequence = 1  # of the client's message in progress
+        self._unread = False  # a binary message has passed a service by
+        self._closing = False  # either side has said so
         self._message = bytearray()
         self._fragments = 0
         self._method = _TEXT
         self._scrubber: Scrubber | None = None  # of the server's message in progress
 
-    async def carry(self) -> None:
-        client, server = self._client, self._server
+    async def carry(self, accepted: Reply) -> None:
+        client, server, chain = self._client, self._server, self._chain
+        for stage in chain.remote if chain else ():
+            stage.upgraded(accepted)
         pumps = [
             asyncio.create_task(self._pump(client, server, self._from_client)),
             asyncio.create_task(self._pump(server, client, self._from_server)),
@@ -77,6 +83,8 @@ class WebSocket:
             done.pop().result()
         except Refusal as refusal:
             request = self._passage.request
+            if chain:
+                chain.end(refusal)
             self._pipeline.report(request, refusal, self._method)
             code = _CLOSE_CODES.get(refusal.status, CloseReason.POLICY_VIOLATION)
             client.leg.write(bytes(client.frames.close(code, refusal.denial.reason)))
@@ -85,6 +93,9 @@ class WebSocket:
             client.leg.read(True)
             await asyncio.wait([client.leg.closed], timeout=_CLOSE_SECONDS)
         finally:
+            if chain:
+                gone = "UPSTREAM" if client.leg.ended is None else "DOWNSTREAM"
+                chain.end("NORMAL" if self._closing else f"{gone}_DISCONNECT")
             self._pipeline.hold(-len(self._message))
             for source, sink in ((client, server), (server, client)):
                 sink.leg.cut() if source.leg.ended is False else sink.leg.close()
@@ -96,6 +107,7 @@ class WebSocket:
             source.frames.receive_bytes(data)
             try:
                 for frame in source.frames.received_frames():
+                    self._closing |= frame.opcode == Opcode.CLOSE
                     if outgoing := await handle(frame):
                         sink.send(outgoing)
             except ParseFailed:
@@ -111,7 +123,9 @@ class WebSocket:
         self._method = _TEXT if text else _BINARY
         if not text:
             self._check_binary()
-        if not (self._holds_text if text else self._chain):
+        sequence = self._sequence
+        self._sequence += frame.message_finished
+        if not ((text and self._holds_text) or (self._chain and self._chain.reads(text))):
             return frame
         piece = _bytes(frame)
         self._fragments += frame.frame_finished
@@ -122,7 +136,7 @@ class WebSocket:
         self._message += piece
         if not frame.message_finished:
             return None
-        message = await self._pass(bytes(self._message), text)
+        message = await self._pass(sequence, bytes(self._message), text)
         self._pipeline.hold(-len(self._message))
         self._message, self._fragments = bytearray(), 0
         return Frame(frame.opcode, message, True, True)
@@ -136,8 +150,11 @@ class WebSocket:
             reason = "a binary message cannot be inspected, and this endpoint has a credential"
             fix = "to allow it, add allow_uninspected_credentials: true to the endpoint"
             raise self._pipeline.refusal(403, "uninspected_credentials", reason, fix)
+        if self._chain and not self._unread:
+            self._unread = True
+            self._chain.note_unread(_BINARY)
 
-    async def _pass(self, message: bytes, text: bool) -> str | bytes:
+    async def _pass(self, sequence: int, message: bytes, text: bool) -> str | bytes:
         pipeline, passage = self._pipeline, self._passage
         request = passage.request
         verdict = None
@@ -145,7 +162,8 @@ class WebSocket:
             verdict = pipeline.route.websocket_text(request.path, passage.query, message.decode())
             pipeline.enforce(verdict)
         if self._chain:
-            original, message = message, await self._chain.filter_message(message, text)
+            original = message
+            message = await self._chain.filter_message(sequence, message, text, self._method)
             if verdict and message != original:
                 verdict = pipeline.route.websocket_text(
                     request.path, passage.query, message.decode()

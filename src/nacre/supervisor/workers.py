@@ -1,9 +1,9 @@
-"""Threads for middleware, so that a slow stage holds up only its own request."""
+"""Places and threads for calls of middleware, so that a slow one holds up only its own request."""
 
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 MAX_RUNNING = 32  # a call that never returns keeps its place, as a thread cannot be stopped
 MAX_WAITING = 64
@@ -36,11 +36,23 @@ class Workers:
             with contextlib.suppress(RuntimeError):  # the run has ended
                 loop.call_soon_threadsafe(settle, result)
 
+        await self._enter(seconds)
+        threading.Thread(target=run, daemon=True).start()
+        return await asyncio.wait_for(outcome, seconds)
+
+    @contextlib.asynccontextmanager
+    async def place(self, seconds: float) -> AsyncIterator[None]:
+        """For a call that needs no thread."""
+        await self._enter(seconds)
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    async def _enter(self, seconds: float) -> None:
         self._waiting += 1
         try:
             async with asyncio.timeout(seconds):
                 await self._places.acquire()
         finally:
             self._waiting -= 1
-        threading.Thread(target=run, daemon=True).start()
-        return await asyncio.wait_for(outcome, seconds)

@@ -49,7 +49,7 @@ def compose(plan: Plan) -> Grants:
     policy = extend(plan.policy, rules)
     check_attachments(profiles, policy)
     check_effective(policy, [e for p in profiles for e in bound_endpoints(p, policy)])
-    load_stages(policy)
+    load_stages(policy, plan.remotes)
     notes: list[str] = []
     try:
         check_sign_in(profiles, secrets, notes)

@@ -16,33 +16,24 @@ network plugin, storage and DNS.
     nacre                                    as in `tests/e2e`
 """
 
-import itertools
-import os
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 
-HERE = Path(__file__).parent
-
 if sys.platform == "linux":
-    from tests.cluster import keep, node
-    from tests.cluster.cluster import PROGRAMS, Cluster
+    from tests.cluster import keep
+    from tests.cluster.cluster import PROGRAMS
     from tests.e2e.conftest import nacre  # noqa: F401
     from tests.engines import box
-    from tests.lab import Lab
 else:
     collect_ignore_glob = ["*"]
 
 
 @pytest.hookimpl(trylast=True)  # after the lab
 def pytest_configure(config):
-    if sys.platform == "linux":
-        if kept := os.environ.get(keep.VARIABLE):
-            box.rejoin(Path(kept).parent)
-        else:
-            box.enter_for(config, HERE)
+    if sys.platform == "linux" and not keep.rejoin():
+        box.enter_for(config, Path(__file__).parent)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,22 +42,10 @@ def cluster():
         pytest.skip("Kubernetes runs only in the box: `make test-cluster`, as root")
     if not PROGRAMS.exists():
         pytest.fail("run scripts/cluster first")
-    kept = os.environ.get(keep.VARIABLE)
-    made = Cluster(Path(kept)) if kept else node.start()
-    made.share_names()
-    return made
+    return keep.cluster()
 
 
 @pytest.fixture(scope="session")
 def lab(cluster, tmp_path_factory):
-    """Runs that share a kept cluster share its network, so each takes other addresses."""
-    made = Lab(tmp_path_factory.mktemp("lab"))
-    with socket.socket(socket.AF_UNIX) as claim:
-        for turn in itertools.count():
-            try:
-                claim.bind(f"\0lab-{turn}")
-                break
-            except OSError:
-                for number, internal in itertools.product(range(40), (False, True)):
-                    made.host(f"taken-{turn}-{number}-{internal}", internal)
+    with keep.lab(tmp_path_factory.mktemp("lab")) as made:
         yield made

@@ -11,6 +11,7 @@ import hashlib
 import io
 import json
 import platform
+import re
 import sys
 import tarfile
 import tomllib
@@ -22,6 +23,7 @@ from packaging.requirements import Requirement
 from tests.engines import box
 
 TOP = Path(__file__).parents[2]
+RECIPE = TOP / "deploy/Containerfile"
 PAUSE = "localhost/pause:test"
 SITE = f"opt/nacre/lib/python3.{sys.version_info.minor}/site-packages"
 COMMAND = "#!/opt/nacre/bin/python3\nimport sys\nfrom nacre.cli import main\nsys.exit(main())\n"
@@ -98,10 +100,11 @@ def _put(tar, name, content=b"", mode=0o644, **fields):
 
 
 def _libraries(folder):
-    """What `pip install .[otel,postgres]` would bring."""
+    """What the Containerfile's `pip install` would bring."""
     project = tomllib.loads((TOP / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    wanted = [(line, "") for line in project["dependencies"] + extras["otel"] + extras["postgres"]]
+    wanted = [(line, "") for line in project["dependencies"]]
+    for extra in re.findall(r"/source\[(.*)]", RECIPE.read_text())[0].split(","):
+        wanted += [(line, "") for line in project["optional-dependencies"][extra]]
     found, seen = {}, set()
     for line, extra in wanted:
         need = Requirement(line)

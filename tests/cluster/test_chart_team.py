@@ -1,0 +1,153 @@
+"""The chart as a team would set it: the guide's values, PostgreSQL, OIDC, its own certificate and
+key, sandboxes in a namespace apart, and a uid such as OpenShift assigns."""
+
+import base64
+import contextlib
+import os
+import re
+
+import httpx
+import pytest
+import yaml
+
+from nacre.api import pb
+from nacre.sdk import NacreError
+from nacre.sdk.connection import Connection
+from tests.cluster.images import TOP
+from tests.cluster.release import Release, until
+from tests.lab import oidc
+from tests.lab.postgres import PASSWORD, Postgres
+
+pytestmark = pytest.mark.timeout(900)
+
+UID = 1000680000
+
+
+@pytest.fixture(scope="module")
+def provider(lab):
+    with contextlib.closing(oidc.Provider(lab)) as made:
+        made.account("robot", [oidc.ADMIN])
+        yield made
+
+
+@pytest.fixture(scope="module")
+def team(cluster, lab, provider, tmp_path_factory):
+    with (
+        contextlib.closing(Postgres(lab.host("chart-database.example", internal=True))) as postgres,
+        cluster.namespace() as space,
+        cluster.namespace() as sandboxes,
+        contextlib.closing(Release(lab, tmp_path_factory.mktemp("team"), space, sandboxes)) as made,
+    ):
+        made.host = provider.gateway_host
+        issued = lab.ca.issue_cert(made.host)
+        issued.cert_chain_pems[0].write_to_path(made.work / "tls.crt")
+        issued.private_key_pem.write_to_path(made.work / "tls.key")
+        (made.work / "database-url").write_text(postgres.fresh() + "\n")
+        key = f"--from-literal=key={base64.b64encode(os.urandom(32)).decode()}"
+        space.kubectl("create", "secret", "generic", "own-key", key)
+        secret = f"--from-literal=client-secret={oidc.SECRET}"
+        space.kubectl("create", "secret", "generic", "nacre-console", secret)
+
+        (text,) = re.findall(r"(?s)```yaml\n(.*?)```", (TOP / "docs/operating.md").read_text())
+        for example, real in {
+            "https://id.example.org": provider.issuer,
+            "nacre.example.org": made.host,
+            "nacre-sandboxes": sandboxes.name,
+            "LoadBalancer": "NodePort",
+        }.items():
+            text = text.replace(example, real)
+        values = yaml.safe_load(text) | {
+            "image": cluster.nacre_image,
+            "uid": UID,
+            "key": {"secret": "own-key"},
+            "files": {"ca.pem": lab.ca_file.read_text()},
+            "env": {"SSL_CERT_FILE": "/etc/nacre/ca.pem"},
+        }
+        values["settings"]["kubernetes"]["uid"] = UID
+        made.values(**values)
+        made.follow("For a team")
+        made.resolve()
+        made.env["NACRE_OIDC_CLIENT_SECRET"] = oidc.SECRET
+        login = ("--oidc-issuer", provider.issuer, "--oidc-client-id=robot")
+        made.ok("gateway", "add", f"https://{made.host}:17670", *login)
+        made.postgres = postgres
+        yield made
+
+
+@pytest.fixture(scope="module")
+def boxes(team):
+    team.follow("Single sign-on", {"nacre gateway add": "# ", "SUBJECT": "alice"})
+    for name, workspace in (("one", "default"), ("two", "research")):
+        team.create(name, "--workspace", workspace)
+        team.inside(name, f"echo {name} >/tmp/note", "--workspace", workspace)
+    return team.objects()
+
+
+def assert_running(team, boxes):
+    team.await_gateway()
+    assert team.inside("one", "cat /tmp/note; id -u").split() == ["one", str(UID)]
+    assert team.inside("two", "cat /tmp/note", "--workspace=research") == "two\n"
+    assert team.objects() == boxes
+
+
+def test_only_a_token_with_a_role_gets_in(team, provider, boxes, lab):
+    def sandboxes(subject, *roles):
+        token = provider.token(subject, roles)
+        with Connection(url, token=token, workspace="research", environ=team.env) as caller:
+            listed = caller.rpc.ListSandboxes(pb.ListSandboxesRequest(workspace_scope=caller.scope))
+            return [sandbox.metadata.name for sandbox in listed.sandboxes]
+
+    url = f"https://{team.host}:17670"
+    assert "robot" in team.ok("whoami")
+    assert sandboxes("alice", oidc.USER) == ["two"]
+    for stranger in (("alice",), ("bob", oidc.USER)):
+        with pytest.raises(NacreError, match=r"role|member"):
+            sandboxes(*stranger)
+
+
+def test_the_console_and_the_metrics_are_served(team, provider):
+    with provider.browser() as page:
+        page.base_url = page.headers["origin"] = provider.console_url
+        begun = page.post("/api/begin", json={}).json()
+        provider.account("alice", [oidc.USER])
+        returned = httpx.URL(provider.sign_in(begun["url"], "alice")).params
+        page.post("/api/login", json={n: returned[n] for n in ("code", "state")}).raise_for_status()
+    address = team.space.get("service", "nacre-monitor")["spec"]["clusterIP"]
+    assert "nacre_build_info" in httpx.get(f"http://{address}:9090/metrics", trust_env=False).text
+
+
+def test_the_gateway_keeps_nothing_on_a_disk_and_has_no_rights_beside_its_secrets(team, boxes):
+    assert not team.space.get("persistentvolumeclaims")
+    who = f"--as=system:serviceaccount:{team.space.name}:nacre"
+    for space, answer in ((team.space, "no\n"), (team.sandboxes, "yes\n")):
+        assert space.kubectl("auth", "can-i", "create", "pods", who, check=False).stdout == answer
+    assert PASSWORD not in team.log() + team.space.helm("get", "all", "nacre").stdout
+
+
+def test_a_killed_gateway_finds_every_sandbox(team, boxes):
+    team.kill_gateway()
+    assert_running(team, boxes)
+
+
+def test_a_moved_gateway_finds_every_sandbox(team, boxes):
+    before = team.gateway_pod()
+    team.space.kubectl("delete", "pod", before["metadata"]["name"], "--force", "--grace-period=0")
+    team.space.kubectl("rollout", "status", "deploy/nacre")
+    until(
+        lambda: team.gateway_pod()["status"].get("podIP") not in (None, before["status"]["podIP"])
+    )
+    team.space.kubectl("wait", "--for=condition=Ready", "pod", "--all", "--timeout=300s")
+    assert_running(team, boxes)
+
+
+def test_the_gateway_is_not_ready_without_its_database(team, boxes):
+    team.postgres.crash()
+    team.space.kubectl("wait", "--for=condition=Ready=false", "pod", "--all", "--timeout=300s")
+    team.postgres.start()
+    assert_running(team, boxes)
+
+
+def test_deleting_the_sandboxes_leaves_nothing(team, boxes):
+    team.ok("sandbox", "delete", "one")
+    team.ok("sandbox", "delete", "two", "--workspace=research")
+    team.await_objects({})

@@ -118,7 +118,7 @@ class Harness:
         self.folder = Path(folder)
         self.events = []
         self.questions = asyncio.Queue()
-        self.runtime = Runtime(str(folder), KEY, self._store, self._answer)
+        self.runtime = Runtime(str(folder), lambda _: KEY, self._store, self._answer)
 
     async def _answer(self, sandbox_id, kind, fields):
         """The test sets the result of `answer`, which is cancelled if the asker leaves."""

@@ -7,13 +7,13 @@ one that is stalled holds up no other. No message is parsed, or held whole.
 The host is HTTP/2's client, so it alone opens streams. It takes nothing on trust: the guest gets
 only sockets and terminals made, and never more than the limits here allow.
 
-Both ends first prove that they know the token. Nothing is encrypted: use a private stream, or TLS.
+Both ends first prove that they know the token. Without `tls`, use a private stream.
 """
 
 import hmac
 import os
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from h2 import events
 from h2.config import H2Configuration
@@ -26,6 +26,9 @@ from nacre.channel.bridge_ends import STREAMS
 from nacre.channel.bridge_streams import PASSED, READ, WRITE, Stream
 from nacre.channel.local import MAX_FDS
 from nacre.channel.message import ChannelError
+
+if TYPE_CHECKING:
+    from nacre.channel.tls import Tls
 
 MAX_STREAMS = 4608  # that each end has passed: a supervisor's connections, and some to spare
 WINDOW = 1 << 17
@@ -66,6 +69,7 @@ class Bridge:
         on_cut: Callable[[], None] = lambda: None,
         on_end: Callable[[], None] = lambda: None,
         address: str = "",
+        tls: "Tls | None" = None,
     ) -> None:
         self.loop = loop
         self.host = host
@@ -78,7 +82,9 @@ class Bridge:
         self._on_cut, self._on_end = on_cut, on_end
         self._nonce = os.urandom(_PROOF_BYTES)
         self._greeting = b""
-        self._unsent = bytearray(self._nonce)
+        self._tls = tls
+        self._unsent = bytearray()
+        self._say(self._nonce)
         self._writing = False
         self._has_settings = False
         self._received = 0
@@ -256,11 +262,14 @@ class Bridge:
 
     # The wire.
 
+    def _say(self, data: bytes) -> None:
+        self._unsent += self._tls.seal(data) if self._tls else data
+
     def _write(self) -> None:
         if self.cut:
             return
         if self.greeted:
-            self._unsent += self._h2.data_to_send()
+            self._say(self._h2.data_to_send())
         try:
             while self._unsent:
                 del self._unsent[: os.write(self._wire[1], self._unsent)]
@@ -291,6 +300,9 @@ class Bridge:
             return self.hang_up()
         if len(self._unsent) > _MAX_UNSENT:
             raise ChannelError("the far end asks for answers, and reads none")
+        if self._tls:
+            data = self._tls.open(data)
+            self._say(b"")
         if not self.greeted:
             data = self._greet(data)
         for event in self._h2.receive_data(data) if data else ():
@@ -301,7 +313,7 @@ class Bridge:
         had, self._greeting = len(self._greeting), self._greeting + data
         nonce, proof = self._greeting[:_PROOF_BYTES], self._greeting[_PROOF_BYTES:][:_PROOF_BYTES]
         if had < len(nonce) == _PROOF_BYTES:
-            self._unsent += self._proof(self.host, self._nonce + nonce)
+            self._say(self._proof(self.host, self._nonce + nonce))
         if len(proof) < _PROOF_BYTES:
             return b""
         if not hmac.compare_digest(proof, self._proof(not self.host, nonce + self._nonce)):

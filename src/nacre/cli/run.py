@@ -5,7 +5,7 @@ import os
 
 from nacre.cli import failures
 from nacre.cli.parser import Once, Parser
-from nacre.drivers.table import DRIVERS, NATIVE
+from nacre.drivers.table import DRIVERS, KUBERNETES, NATIVE
 from nacre.runner.compose import compose
 from nacre.runner.options import Options
 from nacre.runner.output import say
@@ -71,6 +71,8 @@ def _run(args: argparse.Namespace) -> int:
         args.error("--boundary-provider needs --boundary")
     if args.learn is not None and args.boundary is not None:
         args.error("--learn lets every public host through, which no boundary can hold")
+    if args.driver == KUBERNETES:
+        args.error("--driver kubernetes is not supported here: use nacre sandbox create")
     if args.pull and args.image is None and not DRIVERS[args.driver].needs_image:
         args.error("--pull needs --from")
     options = Options(**{name: getattr(args, name) for name in Options._fields})

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nacre.drivers.spec import KEPT_ELSEWHERE, DriverError, Spec
-from nacre.images.image import Image, ImageError, default_reference
+from nacre.images.image import Image, ImageError, default_reference, is_archive
 from nacre.images.progress import Progress
 from nacre.workspace.places import cache_folder
 
@@ -18,11 +18,13 @@ class Driver(NamedTuple):
 
 
 NATIVE = "native"  # the only one whose limits and GPU devices its caller prepares
+KUBERNETES = "kubernetes"  # the only one that needs a gateway, and has no launcher
 DRIVERS = {
     NATIVE: Driver("native", needs_image=False, has_gpus=True),
     "docker": Driver("container", needs_image=True, has_gpus=True),
     "podman": Driver("container", needs_image=True, has_gpus=True),
     "vm": Driver("vm", needs_image=False, has_gpus=False),
+    KUBERNETES: Driver("kubernetes", needs_image=True, has_gpus=True),
 }
 
 
@@ -42,6 +44,12 @@ def find_image(
 ) -> Image | None:
     if reference is None and not DRIVERS[driver].needs_image:
         return None
+    reference = default_reference(environ) if reference is None else reference
+    if driver == KUBERNETES:  # a kubelet pulls it
+        if is_archive(reference) or pull:
+            what = "--pull" if pull else "an archive"
+            raise DriverError(f"{what} with the kubernetes driver is not supported")
+        return Image(reference)
     from nacre.images.cache import obtain
 
     get = obtain
@@ -49,7 +57,6 @@ def find_image(
         from nacre.drivers.container import images
 
         get = functools.partial(images.obtain, driver)
-    reference = default_reference(environ) if reference is None else reference
     try:
         return get(reference, cache_folder(environ), environ, progress, pull)
     except ImageError as error:

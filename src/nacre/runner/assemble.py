@@ -70,7 +70,7 @@ def assemble(
         for name, part in (("LD_LIBRARY_PATH", "lib"), ("PATH", "bin")):
             env[name] = ":".join(filter(None, [env.get(name), f"{RUNTIME_FOLDER}/gpu/{part}"]))
     view, texts, variables = furnish(view, composed.profiles, composed.shares, keys, cwd, notes)
-    texts |= _git_files(composed.profiles, places, environ) | account.texts
+    texts |= git_files(composed.profiles, places, environ) | account.texts
     layers = {"/": kept.image_layer} if image and kept.image_layer else {}
     spec = Spec(view, account.uid, account.gid, texts, files, covers, layers, image, gpu)
     return Assembled(with_denied_hidden(spec, composed, notes), cwd, env, variables)
@@ -114,7 +114,7 @@ def _start(view: View, composed: Composed, notes: list[str]) -> str:
     return cwd
 
 
-def _git_files(
+def git_files(
     profiles: Sequence[Profile], places: Places, environ: Mapping[str, str]
 ) -> dict[str, str]:
     remotes = {

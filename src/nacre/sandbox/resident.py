@@ -35,11 +35,12 @@ _WAKE_SECONDS = 0.05
 
 
 class Resident:
-    def __init__(self, init: Init, listener: int, terms: Message) -> None:
-        """`terms` has the SHA-256 of each role's token, and the `grace` in seconds."""
+    def __init__(self, init: Init, listener: int | None, terms: Message) -> None:
+        """`terms` has the SHA-256 of each role's token, and the `grace` in seconds. Without a
+        listener, the driver has each peer admitted."""
         self._init = init
         self._loop = init.loop
-        self._listener = _socket.socket(fileno=listener)
+        self._listener = None if listener is None else _socket.socket(fileno=listener)
         self._hashes: dict[str, str] = terms.get("tokens", dict)
         self._grace = terms.get("grace", float)
         self._strangers: list[Peer] = []
@@ -70,14 +71,19 @@ class Resident:
             self._loop.stop()
 
     def _listen(self) -> None:
-        self._loop.watch(self._listener.fileno(), self._accept)
+        if self._listener:
+            self._loop.watch(self._listener.fileno(), self._accept)
 
     def _accept(self, _events: int) -> None:
+        assert self._listener
         try:
             fd = self._listener._accept()[0]  # type: ignore[attr-defined]
         except OSError:
             self._loop.forget(self._listener.fileno())
             return self._loop.later(_ACCEPT_AGAIN_SECONDS, self._listen)
+        return self.admit(fd)
+
+    def admit(self, fd: int) -> None:
         peer: Peer = Peer(self._loop, fd, lambda hello: self._greet(peer, hello))
         peer.limit = _HELLO_BYTES
         self._strangers.append(peer)

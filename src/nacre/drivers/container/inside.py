@@ -53,16 +53,21 @@ def _serve(keeper: Channel, channel: Channel, orders: Message) -> None:
     if "tokens" in orders.fields:
         from nacre.sandbox.resident import Resident
     _check_mounts(orders.get("binds", dict))
-    notes = [*orders.strings("notes"), *_weaknesses(orders.get("limits", dict))]
-    granted = [*orders.get("granted", list), *(_gpus() if orders.get("gpu", bool) else ())]
-    os.umask(orders.get("umask", int))
-    init = Init(granted, notes, [], Unprivileged())
-    if not init.boundary["landlock"]:
-        raise RefusedError("a container needs Landlock, which this kernel or engine has off")
+    init = confined(orders.get("granted", list), orders)
     init.loop.watch(keeper.fileno(), lambda _: init.loop.stop())
     if "tokens" in orders.fields:
         return Resident(init, orders.take_fd(), orders).serve(channel)
     return init.serve(channel)
+
+
+def confined(granted: list[tuple[str, bool]], orders: Message) -> Init:
+    notes = [*orders.strings("notes"), *_weaknesses(orders.get("limits", dict))]
+    granted = [*granted, *(_gpus() if orders.get("gpu", bool) else ())]
+    os.umask(orders.get("umask", int))
+    init = Init(granted, notes, [], Unprivileged())
+    if not init.boundary["landlock"]:
+        raise RefusedError("a container needs Landlock, which this kernel or engine has off")
+    return init
 
 
 def _check_mounts(binds: dict[str, list[int]]) -> None:

@@ -15,7 +15,7 @@ from nacre.channel.message import Message
 from nacre.drivers.container.identity import Identity, renumbered
 from nacre.drivers.container.stage import Stage
 from nacre.drivers.native.mounts import open_path
-from nacre.drivers.native.rootfs import ensure_entry
+from nacre.drivers.native.rootfs import make_below
 from nacre.drivers.spec import RUNTIME_FOLDER, DriverError
 from nacre.workspace.implicit import STANDARD_DEVICES
 from nacre.workspace.paths import Sides, names_in, parents, within, within_any
@@ -122,7 +122,7 @@ class Plan:
         if not (layer := self._terms.get("layer", str)):
             return _copy(mount.source, self._stage.new_place("own"))
         kept = f"{layer}/{UPPER}{mount.path}"
-        _make_below(layer, os.path.dirname(kept).removeprefix(layer), stat.S_IFDIR)
+        make_below(layer, os.path.dirname(kept).removeprefix(layer), stat.S_IFDIR)
         if not os.path.lexists(kept):
             draft = f"{layer}/draft"
             shutil.rmtree(draft, ignore_errors=True)
@@ -151,7 +151,7 @@ class Plan:
     def _make(self, path: str, form: int, content: str = "") -> bool:
         """The engine would make a mount point as root, and through any link."""
         if (holder := self._holder(path)) in self._own:
-            _make_below(self._own[holder], path.removeprefix(holder), form, content)
+            make_below(self._own[holder], path.removeprefix(holder), form, content)
         return holder in self._own
 
     def _fill_runtime_folder(self, layout: Message) -> None:
@@ -167,7 +167,7 @@ class Plan:
                         source = renumbered(source, layout.get("uid", int), uid, gid)
                     elif name == "/group":
                         source = renumbered(source, layout.get("gid", int), gid)
-                    _make_below(folder, name, stat.S_IFREG, source)
+                    make_below(folder, name, stat.S_IFREG, source)
                 self.granted.append((path, False))
         self.bind(RUNTIME_FOLDER, folder)
 
@@ -246,16 +246,3 @@ def _copy(source: str, target: str) -> str:
     if os.path.isdir(source):
         return shutil.copytree(source, target, symlinks=True)
     return shutil.copy2(source, target)
-
-
-def _make_below(folder: str, path: str, form: int, content: str = "") -> None:
-    """No link is followed, and what an earlier run left in the way is moved aside."""
-    fd, names = open_path(folder), path.strip("/").split("/")
-    try:
-        for number, name in enumerate(names, 1):
-            os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(os.fstat(fd).st_mode) | stat.S_IRWXU)
-            ensure_entry(fd, name, form if number == len(names) else stat.S_IFDIR, content)
-            outer, fd = fd, open_path(name, fd)
-            os.close(outer)
-    finally:
-        os.close(fd)

@@ -24,7 +24,7 @@ class Handles(NamedTuple):
     locks: Sequence[int] = ()  # held until the sandbox's last process has ended
 
 
-def _etc(spec: Spec) -> dict[str, str]:
+def etc_texts(spec: Spec) -> dict[str, str]:
     home = spec.view.home.translate({ord(":"): "_", ord("\n"): "_"})
     return {
         "passwd": "root:x:0:0::/root:/bin/sh\n"
@@ -49,7 +49,7 @@ def send_layout(launcher: Launcher, spec: Spec, handles: Handles, **more: object
 
 
 def layout_fields(spec: Spec) -> dict[str, object]:
-    etc = _etc(spec)
+    etc = etc_texts(spec)
     taken = {mount.path for mount in spec.view.mounts}
     steps = [
         *_mounts(spec),

@@ -212,6 +212,19 @@ class Root:
         return fd
 
 
+def make_below(folder: str, path: str, form: int, content: str = "") -> None:
+    """No link is followed, and what an earlier run left in the way is moved aside."""
+    fd, names = mounts.open_path(folder), path.strip("/").split("/")
+    try:
+        for number, name in enumerate(names, 1):
+            os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(os.fstat(fd).st_mode) | stat.S_IRWXU)
+            ensure_entry(fd, name, form if number == len(names) else stat.S_IFDIR, content)
+            outer, fd = fd, mounts.open_path(name, fd)
+            os.close(outer)
+    finally:
+        os.close(fd)
+
+
 def ensure_entry(folder: int, name: str, form: int, content: str) -> None:
     """Have a file of this form at `name`. What an earlier run left in the way is moved aside."""
     for _ in range(3):

@@ -80,10 +80,20 @@ class Folder:
         os.chmod(path, os.stat(path).st_mode & 0o777 | 0o700)
         return path
 
+    def seal(self, run: Run | None) -> str:
+        nonce, plain = os.urandom(_NONCE_BYTES), json.dumps(msgspec.to_builtins(run))
+        return (nonce + self._cipher.encrypt(nonce, plain.encode(), self.id.encode())).hex()
+
+    def unseal(self, text: str) -> Run | None:
+        with contextlib.suppress(ValueError, InvalidTag):
+            sealed = bytes.fromhex(text)
+            nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+            plain = json.loads(self._cipher.decrypt(nonce, rest, self.id.encode()))
+            return msgspec.convert(plain, Run)
+        return None
+
     def write(self, record: Record) -> None:
-        nonce, plain = os.urandom(_NONCE_BYTES), json.dumps(msgspec.to_builtins(record.run))
-        sealed = nonce + self._cipher.encrypt(nonce, plain.encode(), self.id.encode())
-        fields = record._asdict() | {"version": _VERSION, "run": sealed.hex()}
+        fields = record._asdict() | {"version": _VERSION, "run": self.seal(record.run)}
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with open(os.open(f"{self._record}.draft", flags, 0o600), "w", encoding="ascii") as file:
             file.write(json.dumps(fields))
@@ -92,15 +102,12 @@ class Folder:
     def read(self) -> Record:
         """As much as can be read."""
         record = Record()
-        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError, InvalidTag):
+        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             with open(self._record, "rb") as file:
                 fields = json.load(file)
             record = Record(**{name: str(fields[name]) for name in _IN_THE_CLEAR}, run=None)
             if fields["version"] == _VERSION:
-                sealed = bytes.fromhex(fields["run"])
-                nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-                plain = json.loads(self._cipher.decrypt(nonce, rest, self.id.encode()))
-                record = record._replace(run=msgspec.convert(plain, Run))
+                record = record._replace(run=self.unseal(fields["run"]))
         return record
 
     def keep_output(self, output: LastOutput | None) -> None:

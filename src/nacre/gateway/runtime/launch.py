@@ -10,7 +10,7 @@ from nacre.drivers.native import diagnose
 from nacre.drivers.native.cgroups import Cgroups
 from nacre.drivers.native.layout import layout_fields
 from nacre.gateway.runtime.children import Child
-from nacre.gateway.runtime.folder import Folder
+from nacre.gateway.runtime.folder import Folder, Run
 from nacre.gateway.runtime.prepare import Prepared
 
 GRACE_SECONDS = 7 * 86400.0  # for which a frozen sandbox waits for a supervisor
@@ -36,16 +36,22 @@ def begin(
             notes += groups.notes
         for fd in (*doors, *held):
             copies.callback(os.close, fd)
-        tokens = prepared.run.tokens.items()
         link.send(
             "layout",
             [*listeners, *doors, *held],
             cgroups=len(doors),
-            tokens={role: hashlib.sha256(token.encode()).hexdigest() for role, token in tokens},
-            grace=GRACE_SECONDS,
+            **terms(prepared.run),
             **layout_fields(prepared.spec),
             **prepared.more_layout,
         )
+
+
+def terms(run: Run) -> dict[str, object]:
+    """For a resident pid 1."""
+    hashes = {
+        role: hashlib.sha256(token.encode()).hexdigest() for role, token in run.tokens.items()
+    }
+    return {"tokens": hashes, "grace": GRACE_SECONDS}
 
 
 async def built(link: Link) -> Child:

@@ -49,8 +49,7 @@ def prepare(
     devices = gpu_grants() if plan.gpu and plan.driver == table.NATIVE else []
     composed = with_grants(plan, grants, _places(plan, state), devices)
     notes += map(str, composed.warnings)
-    os.makedirs(f"{state}/trust", 0o700, exist_ok=True)
-    roots = trust.load_trust(f"{state}/trust", trust.root_files(outside))
+    roots = own_trust(plan, state)
     kept = Kept(folder.kept("home"), folder.kept("sandbox"), _layer(folder) if plan.image else "")
     spec, cwd, env, _ = assemble(composed, grants.keys, roots, kept, environ, notes)
     for name in placeholder_variables(grants.keys):  # they come and go with their providers
@@ -61,7 +60,7 @@ def prepare(
     shell = next(
         (s for s in _SHELLS if view.has(view.sides.resolve(s).real) and view.sides.mode(s)), ""
     )
-    tokens = {role: os.urandom(32).hex() for role in ("supervisor", "control")}
+    tokens = new_tokens()
     more, tty = table.more_layout(plan.driver, spec, outside), plan.tty or not plan.command
     run = Run(tokens, roots, view, texts, env, cwd, tty, guide, shell, bool(more.get("elsewhere")))
     if run.elsewhere and composed.policy.hidden:
@@ -69,8 +68,24 @@ def prepare(
             "filesystem_policy.deny on a distant engine is not supported: Nacre cannot look for "
             "the files there"
         )
-    argv = list(plan.command) or [shell or _SHELLS[-1], "-l"]
-    return Prepared(spec, more, run, argv)
+    return Prepared(spec, more, run, main_command(plan, shell))
+
+
+def own_trust(plan: Plan, state: str) -> trust.Trust:
+    os.makedirs(f"{state}/trust", 0o700, exist_ok=True)
+    return trust.load_trust(f"{state}/trust", trust.root_files(plan.outside))
+
+
+def new_tokens() -> dict[str, str]:
+    return {role: os.urandom(32).hex() for role in ("supervisor", "control")}
+
+
+def main_command(plan: Plan, shell: str) -> list[str]:
+    return list(plan.command) or [shell or _SHELLS[-1], "-l"]
+
+
+def has_default_paths(plan: Plan) -> bool:
+    return _paths(plan.policy) == _paths(default_policy())
 
 
 def with_grants(plan: Plan, grants: Grants, places: Places, devices: list[PathGrant]) -> Composed:
@@ -83,7 +98,7 @@ def with_grants(plan: Plan, grants: Grants, places: Places, devices: list[PathGr
     start = ((image and image.workdir) or OWN_FOLDER) if places.work == NO_WORKDIR else ""
     composed = Composed(policy, grants.profiles, places, devices, inputs, [], [], image, start)
     commands = [*plan.command[:1], *(name for p in grants.profiles for name in p.setup.commands)]
-    is_default = bool(host or image) and _paths(plan.policy) == _paths(default_policy())
+    is_default = bool(host or image) and has_default_paths(plan)
     return with_implicit_grants(
         composed, commands if host else [], host.environ if host else {}, is_default
     )

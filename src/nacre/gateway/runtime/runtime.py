@@ -8,18 +8,20 @@ import os
 import signal
 import weakref
 from collections.abc import Callable, Coroutine
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from nacre.channel.link import Link, listen_at
 from nacre.channel.message import ChannelError
+from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.limits import Limits, parse_limits
 from nacre.drivers.native import diagnose
 from nacre.drivers.spec import DriverError
-from nacre.drivers.table import DRIVERS, NATIVE, remove_kept
+from nacre.drivers.table import DRIVERS, KUBERNETES, NATIVE, remove_kept
 from nacre.gateway.runtime import launch
 from nacre.gateway.runtime.children import Child, Zygote
-from nacre.gateway.runtime.folder import ID, Folder, LastOutput, Record
+from nacre.gateway.runtime.folder import ID, Folder, LastOutput, Record, Run
 from nacre.gateway.runtime.grants import Grants, compose
+from nacre.gateway.runtime.local_supervision import LocalSupervision
 from nacre.gateway.runtime.plan import Answer, Gone, Plan, Refused, SandboxError, Store
 from nacre.gateway.runtime.prepare import Prepared, prepare
 from nacre.gateway.runtime.sandbox import Sandbox
@@ -28,6 +30,9 @@ from nacre.policy.model import Origin, Policy, PolicyError, Problem
 from nacre.supervisor.tripped import Tripped, forget_trip, kept_trip
 from nacre.supervisor.trust import TrustError
 from nacre.workspace.paths import WorkspaceError, names_in
+
+if TYPE_CHECKING:
+    from nacre.gateway.runtime.cluster import InCluster
 
 T = TypeVar("T")
 
@@ -39,10 +44,13 @@ _log = logging.getLogger("nacre.gateway.runtime")
 
 
 class Runtime:
-    def __init__(self, folder: str, key: bytes, store: Store, answer: Answer) -> None:
-        """`key` is the same each time that a gateway starts in `folder`."""
+    def __init__(
+        self, folder: str, key: Callable[[str], bytes], store: Store, answer: Answer
+    ) -> None:
+        """`key` gives the same for a sandbox's id in each gateway."""
         self._state = os.path.realpath(folder)
-        self._key = key
+        self._key = key if callable(key) else lambda _: key
+        self._cluster: InCluster | None = None
         self._store = store
         self._answer = answer
         self._live: dict[str, Sandbox] = {}
@@ -55,13 +63,22 @@ class Runtime:
         self._launchers = {DRIVERS[NATIVE].package: native}
         supervisors = Zygote("nacre.supervisor.resident", libraries=True)
         path = f"{self._state}/supervisors.sock"
-        self._shared = Shared(path, self._derive(b"tokens"), self._store, supervisors, self._answer)
+        self._shared = Shared(path, self._keys(b"tokens"), self._store, supervisors, self._answer)
         self._listener = listen_at(path)
         self._accepting = asyncio.create_task(self._accept())
 
+    async def open_cluster(self, config: Kubernetes, gateway_id: str) -> None:
+        from nacre.gateway.runtime.cluster import InCluster
+
+        self._cluster = InCluster(
+            config, gateway_id, self._state, self._shared, self._keys(b"pods")
+        )
+        await self._cluster.open()
+
     async def close(self, abandoned: bool = False) -> None:
         """The sandboxes go on, unless their records are gone, so that nobody could find them."""
-        lost = [box.supervision.record for box in self._live.values() if abandoned]
+        kept = [box.supervision for box in self._live.values() if abandoned]
+        lost = [each.record for each in kept if isinstance(each, LocalSupervision)]
         for task in (self._accepting, *self._links):
             task.cancel()
         await asyncio.gather(self._accepting, *self._links, return_exceptions=True)
@@ -77,7 +94,11 @@ class Runtime:
         return compose(plan).policy
 
     def known(self) -> list[str]:
-        return list(filter(ID.fullmatch, names_in(f"{self._state}/sandboxes")))
+        ids = {
+            *names_in(f"{self._state}/sandboxes"),
+            *(self._cluster.known if self._cluster else ()),
+        }
+        return sorted(filter(ID.fullmatch, ids))
 
     def last_output(self, sandbox_id: str) -> LastOutput | None:
         return self._folder(sandbox_id).last_output()
@@ -90,7 +111,8 @@ class Runtime:
             if self._report_kept_trip(folder) or plan.quarantined:
                 raise Refused("the sandbox is quarantined")
             try:
-                return await self._start(plan, folder)
+                start = self._start_in_pods if plan.driver == KUBERNETES else self._start
+                return await start(plan, folder)
             except BaseException as error:
                 await self._stop(folder)
                 if isinstance(error, DriverError | WorkspaceError | TrustError | OSError):
@@ -105,17 +127,38 @@ class Runtime:
         folder = self._folder(plan.id)
         async with self._turn(plan.id):
             await self._release(plan.id)
-            record = folder.read()
-            if record.run and (init := Child.find(record.init)):
-                box = self._adopt(folder, record, init)
+            if found := await self._find(plan, folder):
+                box = self._adopt(folder, *found)
                 with contextlib.suppress(OSError, ChannelError, Gone):
-                    if await box.connect(folder.attach):
+                    if await box.connect():
                         await box.supervision.begin()
                         await _update_or_note(box, plan)
                         return box
             await self._stop(folder)
             self._report_kept_trip(folder)
             return None
+
+    async def _find(self, plan: Plan, folder: Folder) -> tuple[Supervision, Run] | None:
+        if plan.driver == KUBERNETES:
+            return await self._in_cluster().find(folder)
+        record = folder.read()
+        if record.run and (init := Child.find(record.init)):
+            return LocalSupervision(self._shared, folder, record, init), record.run
+        return None
+
+    def _in_cluster(self) -> "InCluster":
+        if not self._cluster:
+            raise SandboxError("the kubernetes driver needs [kubernetes] in the gateway's settings")
+        return self._cluster
+
+    async def _of_pods(
+        self, step: Callable[["InCluster"], Coroutine[None, None, None]], folder: Folder
+    ) -> None:
+        if self._cluster and folder.id in self._cluster.known:
+            try:
+                await step(self._cluster)
+            except DriverError as error:
+                raise SandboxError(str(error)) from None
 
     def _report_kept_trip(self, folder: Folder) -> bool:
         """Of a sandbox that ended before any gateway had heard of it."""
@@ -142,6 +185,7 @@ class Runtime:
         folder = self._folder(sandbox_id)
         async with self._turn(sandbox_id):
             await self._stop(folder)
+            await self._of_pods(lambda cluster: cluster.remove(folder), folder)
             try:
                 await _in_thread(lambda: remove_kept(f"{folder.path}/layer"))
             except DriverError as error:  # an engine that is gone must not keep it for ever
@@ -162,19 +206,37 @@ class Runtime:
         launcher, link = await self._zygote(plan.driver).fork()
         async with contextlib.AsyncExitStack() as held:
             held.callback(link.close)
-            box = self._adopt(folder, record := Record(launcher.name, run=prepared.run), launcher)
+            record = Record(launcher.name, run=prepared.run)
+            supervision = LocalSupervision(self._shared, folder, record, launcher)
+            box = self._adopt(folder, supervision, prepared.run)
             folder.write(record)
             launch.begin(launcher, link, prepared, folder, limits if native else Limits(), notes)
             box.notes += notes
-            await box.supervision.begin()  # it starts beside the building
+            await supervision.begin()  # it starts beside the building
             if native:  # and reads its orders. Another driver could outlast their time limit.
                 ordering = asyncio.create_task(box.put_in_force(plan, grants))
                 held.push_async_callback(_end, ordering)
             init = await launch.built(link)
-            box.supervision.built(init, dismiss_launcher=native and not any(limits))
+            supervision.built(init, dismiss_launcher=native and not any(limits))
             await (ordering if native else box.put_in_force(plan, grants))
-        await box.connect(folder.attach)
+        await box.connect()
         await box.begin(prepared.argv, plan)
+        return box
+
+    async def _start_in_pods(self, plan: Plan, folder: Folder) -> Sandbox:
+        cluster, grants, notes = (
+            self._in_cluster(),
+            await _in_thread(lambda: compose(plan)),
+            list[str](),
+        )
+        folder.keep_output(None)
+        supervision, run, argv = await cluster.build(plan, grants, _limits(plan), folder, notes)
+        box = self._adopt(folder, supervision, run)
+        box.notes += notes
+        await supervision.begin()
+        await box.put_in_force(plan, grants)
+        await box.connect()
+        await box.begin(argv, plan)
         return box
 
     def _zygote(self, driver: str) -> Zygote:
@@ -182,14 +244,13 @@ class Runtime:
             self._launchers[package] = Zygote(f"nacre.drivers.{package}.launcher", libraries=True)
         return self._launchers[package]
 
-    def _adopt(self, folder: Folder, record: Record, root: Child) -> Sandbox:
+    def _adopt(self, folder: Folder, supervision: Supervision, run: Run) -> Sandbox:
         async def stop() -> None:
             async with self._turn(folder.id):
                 if self._live.get(folder.id) is box:  # and not a later run
                     await self._stop(folder)
 
-        assert record.run
-        box = Sandbox(record.run, folder, Supervision(self._shared, folder, record, root), stop)
+        box = Sandbox(run, folder, supervision, stop)
         self._live[folder.id] = box
         return box
 
@@ -202,6 +263,7 @@ class Runtime:
         """From the record alone, so that it is the same after a crash."""
         await self._release(folder.id)
         await _end_processes(folder.read())
+        await self._of_pods(lambda cluster: cluster.stop(folder), folder)
         try:
             await folder.store_spooled(self._store)
         except Exception:  # a full disk must not keep a sandbox from being removed
@@ -224,18 +286,24 @@ class Runtime:
                 hello = await link.next()
             hello.close()
             box = self._live.get(hello.get("sandbox", str))
-            if box and box.supervision.admits(hello):
+            if (
+                box
+                and isinstance(local := box.supervision, LocalSupervision)
+                and local.admits(hello)
+            ):
                 link.limit = usual
-                await box.supervision.converse(link, hello)
+                await local.converse(link, hello, local.record.epoch)
 
     def _turn(self, sandbox_id: str) -> asyncio.Lock:
         return self._turns.setdefault(sandbox_id, asyncio.Lock())
 
     def _folder(self, sandbox_id: str) -> Folder:
-        return Folder(f"{self._state}/sandboxes", sandbox_id, self._derive(b"run records"))
+        return Folder(
+            f"{self._state}/sandboxes", sandbox_id, self._keys(b"run records")(sandbox_id)
+        )
 
-    def _derive(self, purpose: bytes) -> bytes:
-        return hmac.digest(self._key, purpose, "sha256")
+    def _keys(self, purpose: bytes) -> Callable[[str], bytes]:
+        return lambda sandbox_id: hmac.digest(self._key(sandbox_id), purpose, "sha256")
 
 
 async def _end_processes(record: Record) -> None:

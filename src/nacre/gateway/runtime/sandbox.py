@@ -7,7 +7,7 @@ import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable
 
 from nacre.audit.text import one_line
-from nacre.channel.link import Link, connect_to
+from nacre.channel.link import Link
 from nacre.channel.message import ChannelError, Message
 from nacre.gateway.runtime import transfers
 from nacre.gateway.runtime.folder import Folder, LastOutput, Run
@@ -33,6 +33,7 @@ from nacre.supervisor.tripped import forget_trip
 
 _ANSWER_SECONDS = 60.0
 _LAST_OUTPUT_SECONDS = 5.0
+_ATTACH_AGAIN_SECONDS = 0.2
 _QUARANTINED = "the sandbox is quarantined"
 _LOOPBACK = ("127.0.0.1", "::1")
 # A login shell, less /etc/profile, which would replace the sandbox's PATH.
@@ -72,20 +73,28 @@ class Sandbox:
         self._dialled: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._code: int | None = None
         self._ended = asyncio.Event()
+        self._settled = asyncio.Event()  # attached to pid 1, or never again
         supervision.on_trip = self._cut_forwards
 
     @property
     def quarantined(self) -> bool:
         return self._orders.quarantined or self.supervision.tripped
 
-    async def connect(self, path: str) -> bool:
+    async def connect(self) -> bool:
         """Attach to pid 1. Returns whether the main command has been started."""
-        self._control = Link(connect_to(path))
+        started = await self._attach()
+        self._listening = asyncio.create_task(self._listen())
+        return started
+
+    async def _attach(self) -> bool:
+        if self._control:
+            self._control.close()
+        self._control = self.supervision.attach()
         self._control.send("hello", role="control", token=self._run.tokens["control"])
         async with asyncio.timeout(_ANSWER_SECONDS):  # `wait_for` can swallow a cancellation
             answer = await self._control.next()
         self.suspended = answer.get("suspended", bool)
-        self._listening = asyncio.create_task(self._listen(self._control))
+        self._settled.set()
         return answer.get("started", bool)
 
     async def begin(self, argv: list[str], plan: Plan) -> None:
@@ -102,8 +111,11 @@ class Sandbox:
                 await self._keep_output()
                 for viewer in list(self._viewers) if self._code is not None else ():
                     await viewer.over.wait()
+        if self._listening:
+            self._listening.cancel()
         if self._control:
             self._control.close()
+        self._settled.set()
         self._ended.set()
         await self.supervision.release()
 
@@ -111,7 +123,7 @@ class Sandbox:
         if self._code is None:
             return
         with contextlib.suppress(SandboxError):
-            viewer = await Process.begin(self._stream("view", stdin=False), owner=False)
+            viewer = await Process.begin(await self._stream("view", stdin=False), owner=False)
             with contextlib.closing(viewer):
                 await viewer.over.wait()  # unread until then, so that the size is bounded
                 pieces = [piece async for piece in viewer.output()]
@@ -175,14 +187,14 @@ class Sandbox:
         if command.login and (shell := self._run.shell):
             command = command._replace(argv=(shell, *_LOGINS[shell], "nacre", *command.argv))
         return await Process.begin(
-            self._use("exec", **self._request(command)), seconds=command.timeout
+            await self._use("exec", **self._request(command)), seconds=command.timeout
         )
 
     async def attach(self, stdin: bool = True) -> Process:
         """To the main process: its last output, then what it writes from now on."""
         if stdin and self.quarantined:
             raise Refused(_QUARANTINED)
-        process = await Process.begin(self._stream("view", stdin=stdin), owner=stdin)
+        process = await Process.begin(await self._stream("view", stdin=stdin), owner=stdin)
         self._viewers.add(process)
         return process
 
@@ -198,7 +210,7 @@ class Sandbox:
     async def dial(self, port: int) -> socket.socket:
         """A connection to a server on the sandbox's loopback."""
         for address in _LOOPBACK if 0 < port < 65536 else ():
-            with contextlib.closing(self._use("dial", address=address, port=port)) as stream:
+            with contextlib.closing(await self._use("dial", address=address, port=port)) as stream:
                 try:
                     answer = await stream.next()
                     fd = answer.take_fd() if answer.kind == "dialling" else None
@@ -215,7 +227,9 @@ class Sandbox:
         if path.partition("/")[0] == "~":  # no shell has seen it
             path = self._environment["HOME"] + path[1:]
         request = self._request(Command([kind]))
-        return await Process.begin(self._use(kind, path=path or ".", single=single_file, **request))
+        return await Process.begin(
+            await self._use(kind, path=path or ".", single=single_file, **request)
+        )
 
     def _request(self, command: Command, awaited: bool = False) -> dict[str, object]:
         keys = self._grants.keys
@@ -244,14 +258,19 @@ class Sandbox:
         self._orders = orders
         await self.supervision.push(orders._replace(suspended=self.suspended))
 
-    def _use(self, kind: str, **fields: object) -> Link:
+    async def _use(self, kind: str, **fields: object) -> Link:
         if self.quarantined and kind != "download":
             raise Refused(_QUARANTINED)
         if self.suspended and not self.quarantined:
             raise Refused("the sandbox is suspended")
-        return self._stream(kind, **fields)
+        return await self._stream(kind, **fields)
 
-    def _stream(self, kind: str, **fields: object) -> Link:
+    async def _stream(self, kind: str, **fields: object) -> Link:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._settled.wait()
+        except TimeoutError:
+            raise SandboxError("the sandbox cannot be reached until its supervisor is") from None
         if not self._control or self._control.closed:
             raise Gone("the sandbox has ended")
         try:
@@ -260,7 +279,7 @@ class Sandbox:
             raise Refused(str(error)) from None
 
     async def _ask(self, kind: str, **fields: object) -> Message:
-        with contextlib.closing(self._stream(kind, **fields)) as stream:
+        with contextlib.closing(await self._stream(kind, **fields)) as stream:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     with contextlib.closing(await stream.next()) as answer:
@@ -270,12 +289,21 @@ class Sandbox:
             except TimeoutError:
                 raise SandboxError("the sandbox does not answer") from None
 
-    async def _listen(self, control: Link) -> None:
-        with contextlib.closing(control), contextlib.suppress(ChannelError):
-            while True:
-                with contextlib.closing(await control.next()) as message:
-                    self._code = message.get("code", int) & 0xFF
-                self._ended.set()
+    async def _listen(self) -> None:
+        while control := self._control:
+            with contextlib.closing(control), contextlib.suppress(ChannelError):
+                while True:
+                    with contextlib.closing(await control.next()) as message:
+                        self._code = message.get("code", int) & 0xFF
+                    self._ended.set()
+            self._settled.clear()
+            self._control = None
+            while not self._settled.is_set() and await self.supervision.mended():
+                try:
+                    await self._attach()
+                except (ChannelError, TimeoutError):
+                    await asyncio.sleep(_ATTACH_AGAIN_SECONDS)
+        self._settled.set()
         self._ended.set()
 
 

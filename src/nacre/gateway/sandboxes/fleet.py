@@ -6,15 +6,16 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from nacre.drivers.spec import DriverError
 from nacre.gateway.boundaries.limits import Exceeded, Limits
 from nacre.gateway.boundaries.record import boundaries_of
-from nacre.gateway.errors import AlreadyExists, NotFound
+from nacre.gateway.errors import AlreadyExists, NotFound, SetupError
 from nacre.gateway.runtime.grants import compose
 from nacre.gateway.sandboxes.family import check_parent, descendants
 from nacre.gateway.sandboxes.life import Life
 from nacre.gateway.sandboxes.plans import Outcome, Planned, Rollout, planned
 from nacre.gateway.sandboxes.quarantine import quarantine
-from nacre.gateway.sandboxes.record import Phase, SandboxRecord
+from nacre.gateway.sandboxes.record import GatewayId, Phase, SandboxRecord
 from nacre.gateway.store import Change, View
 from nacre.policy.model import Policy, PolicyError, Problem
 from nacre.policy.report import quoted
@@ -33,12 +34,20 @@ class Sandboxes:
         self._gateway = gateway
         self.limits = Limits(gateway)
         self._lives: dict[tuple[str, str], Life] = {}
+        self._by_id: dict[str, Life] = {}
         self._recovery: asyncio.Task[object] | None = None
 
     async def open(self) -> None:
         """Finds each sandbox again, in the background."""
         gateway = self._gateway
         work = []
+        if cluster := gateway.config.kubernetes:
+            own = await gateway.store.get(GatewayId, "", "own")
+            own = own or await gateway.store.put(GatewayId(name="own", workspace=""))
+            try:
+                await gateway.runtime.open_cluster(cluster, own.id)
+            except DriverError as error:
+                raise SetupError(f"[kubernetes]: {error}") from None
         records = await gateway.store.all(SandboxRecord, None)
         for stray in set(gateway.runtime.known()) - {record.id for record in records}:
             log.warning("sandboxes/%s has no record: it is stopped, and its files are kept", stray)
@@ -62,6 +71,11 @@ class Sandboxes:
         if life := self._lives.get((workspace, name)):
             return life
         raise NotFound(f"sandbox {quoted(name)} not found")
+
+    def by_id(self, sandbox_id: str) -> Life:
+        if life := self._by_id.get(sandbox_id):
+            return life
+        raise NotFound("the sandbox was deleted")
 
     def children(self, parent: Life) -> list[Life]:
         return [
@@ -94,10 +108,9 @@ class Sandboxes:
             await self.limits.admit_start(change, new, first.plan)
             return change, new, first, warnings
 
+        await gateway.middlewares.validate((await gateway.policies.parse(policy, source)).policy)
         if record.spec.parent or await boundaries_of(gateway.store, record.workspace):
             await draft()  # proofs are remembered, so the lock need not wait for them
-        elif policy is not None:
-            await gateway.policies.parse(policy, source)  # nor for this
         async with gateway.lock:
             change, new, first, warnings = await draft()
             await change.commit()
@@ -158,14 +171,15 @@ class Sandboxes:
 
     async def tripped(self, sandbox_id: str, wire: str, reason: str) -> None:
         """A tripwire has quarantined the sandbox. It may be told more than once."""
-        for life in [life for life in self._lives.values() if life.id == sandbox_id]:
+        if life := self._by_id.get(sandbox_id):
             work = quarantine(self._gateway, life, f"tripwire {wire}", reason)
             with contextlib.suppress(NotFound):
                 await asyncio.shield(self._gateway.spawn(work))
 
     def forget(self, life: Life) -> None:
-        del self._lives[life.workspace, life.name]
+        del self._lives[life.workspace, life.name], self._by_id[life.id]
 
     def _add(self, record: SandboxRecord) -> Life:
         life = self._lives[record.workspace, record.name] = Life(self._gateway, record)
+        self._by_id[life.id] = life
         return life

@@ -22,6 +22,7 @@ from nacre.gateway.sandboxes.journal import Journal
 from nacre.gateway.sandboxes.plans import Outcome, Planned, planned
 from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
 from nacre.gateway.sandboxes.restarts import LONGEST_DELAY
+from nacre.gateway.store.database import Unreachable
 from nacre.policy.compose import default_policy
 from nacre.policy.model import PolicyError
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _AWAIT_ATTACHMENT_SECONDS = 30  # how long an ended main process's output waits for its reader
+_MEND_SECONDS = 2
 _SUPERVISOR_LOST = "a new supervisor took over: open connections, and any unsent events, are lost"
 _WAYS_OUT = {Phase.SUSPENDED: "resume", Phase.STOPPED: "start", Phase.COMPLETED: "start"}
 
@@ -48,6 +50,7 @@ class Life:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._removal: asyncio.Task[None] | None = None
+        self._mending: asyncio.Task[None] | None = None
         self._readers = 0
         self._unread = asyncio.Event()  # set while no attachment needs the main process's output
 
@@ -59,8 +62,31 @@ class Life:
         """Work that deleting the sandbox cancels."""
         task = self._gateway.spawn(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._on_done)
         return task
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        """Work that the database's absence cut short is finished as after a crash."""
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, Refusal):  # asyncio will not, now that we have looked
+            log.error("a fault in sandbox %s", self.name, exc_info=error)
+        if isinstance(error, Unreachable):
+            if not (self._removal or self._mending) or self._mending is task:
+                self._mending = self.spawn(self._mend())
+        elif self._mending is task:
+            self._mending = None
+
+    async def _mend(self) -> None:
+        await asyncio.sleep(_MEND_SECONDS)
+        async with self._turn:
+            await self.journal.record()  # until the database is back, all stays as it is
+            self._unwatch()
+            self.box = None
+        await self.recover()
+
+    def _step(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return self._gateway.telemetry.step(name, self.journal.last)
 
     async def ready(self, *also: Phase, inspecting: bool = False) -> Sandbox:
         if not self.box:
@@ -186,11 +212,15 @@ class Life:
                 try:
                     current = await planned(self._gateway, self._gateway.store, record)
                     await self._admit_running(record, current)
-                    if box := await runtime.recover(current.plan):
+                    with self._step("recover"):
+                        box = await runtime.recover(current.plan)
+                    if box:
                         await self._lift(box, record)
                 except Exceeded as exceeded:
                     await self._stop(exceeded.reason, str(exceeded))
                     return
+                except Unreachable:
+                    raise
                 except Exception as error:
                     await self._fail("RecoveryFailed", error)
                     return
@@ -216,7 +246,8 @@ class Life:
             for task in self._tasks:
                 task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await gateway.runtime.remove(self.id)
+        with self._step("remove"):
+            await gateway.runtime.remove(self.id)
         await asyncio.gather(*(child.delete() for child in gateway.sandboxes.children(self)))
         async with gateway.lock:
             await self.journal.erase()
@@ -227,12 +258,15 @@ class Life:
             current = await self._admitted(current)
             if held := self.status.quarantine:
                 return await self._rest("Quarantined", f"it was not started, since it was {held}")
-            box = await self._gateway.runtime.start(current.plan)
+            with self._step("start"):
+                box = await self._gateway.runtime.start(current.plan)
         except Exceeded as exceeded:
             await self._fail(exceeded.reason, exceeded)
         except NotStarted as error:
             await self._release()
             await self.journal.enter(Phase.ERROR, NOT_STARTED, str(error), exit_code=error.code)
+        except Unreachable:
+            raise
         except Exception as error:
             invalid = isinstance(error, PolicyError | Refusal)
             await self._fail("ConfigurationInvalid" if invalid else "StartFailed", error, current)
@@ -311,7 +345,8 @@ class Life:
 
     async def _release(self) -> None:
         self.box = None
-        await self._gateway.runtime.stop(self.id)
+        with self._step("stop"):
+            await self._gateway.runtime.stop(self.id)
 
     def _unless_quarantined(self, verb: str) -> None:
         if held := self.status.quarantine:

@@ -90,6 +90,12 @@ class SandboxRecord(Record, frozen=True, kw_only=True):
     status: Status = Status()
 
 
+class GatewayId(Record, frozen=True, kw_only=True):
+    """Its `id` labels what this database's gateway makes in a cluster."""
+
+    kind: ClassVar[str] = "gateway id"
+
+
 def sealed(cipher: Cipher, environment: dict[str, str], owner: str) -> str:
     return cipher.seal(msgspec.json.encode(environment).decode(), owner) if environment else ""
 

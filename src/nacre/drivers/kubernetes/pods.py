@@ -1,0 +1,185 @@
+"""Makes, finds and removes one sandbox's objects. All is found by label, so nothing is noted."""
+
+import asyncio
+import contextlib
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from nacre.channel.tls import pinned
+from nacre.drivers.kubernetes import places, status
+from nacre.drivers.kubernetes.api import Api, Object, Unknown
+from nacre.drivers.kubernetes.config import Kubernetes
+from nacre.drivers.kubernetes.keys import Identity, identity
+from nacre.drivers.kubernetes.objects import (
+    GATEWAY,
+    ROLE,
+    RUN,
+    SANDBOX,
+    SUPERVISOR,
+    WORKLOAD,
+    Needs,
+    Objects,
+)
+from nacre.drivers.spec import DriverError
+
+_CLAIM = "PersistentVolumeClaim"
+_CONTROLLER_SECONDS = 15.0
+_END_SECONDS = 90.0
+_NO_CONTROLLER = (
+    "the cluster has the Sandbox resource, but no controller answered, so the pod is a plain one\n"
+    "  start that controller, or set agent_sandbox = false in [kubernetes] to skip the wait"
+)
+
+
+class Cluster(NamedTuple):
+    api: Api
+    config: Kubernetes
+    gateway: str  # its id
+
+    async def sandboxes(self) -> set[str]:
+        """Those that have anything here, since a claim is made first and removed last."""
+        claims = await self.api.find(_CLAIM, {GATEWAY: self.gateway})
+        return {claim["metadata"]["labels"].get(SANDBOX, "") for claim in claims}
+
+
+class Found(NamedTuple):
+    """Neither is being deleted."""
+
+    workload: Object | None
+    supervisor: Object | None
+
+
+async def paced(seconds: float) -> AsyncIterator[float]:
+    """The time that has passed, ever less often, until it is over."""
+    began = time.monotonic()
+    while (passed := time.monotonic() - began) < seconds:
+        yield passed
+        await asyncio.sleep(min(0.15 + passed / 20, 5))
+
+
+class Pods:
+    def __init__(self, cluster: Cluster, sandbox: str, secret: bytes) -> None:
+        self._cluster, self._api, self._secret = cluster, cluster.api, secret
+        self._labels = {GATEWAY: cluster.gateway, SANDBOX: sandbox}
+        self.made_claim = False
+
+    async def create(self, needs: Needs, notes: list[str]) -> None:
+        """The fence is there before anything that it must hold."""
+        api, run = self._api, os.urandom(4).hex()
+        objects = self._objects(run)
+        claim = await self._claim()
+        if not claim:
+            self.made_claim = True
+            claim = await api.create(objects.claim())
+        objects.owner = claim["metadata"]["uid"]
+        await api.create(objects.fence())
+        await api.create(objects.supervisors_policy())
+        service = (await api.create(objects.service()))["spec"]["clusterIP"].encode()
+        gateway, supervisor, workload = self._identities(run)
+        files = {"own": workload.own, SUPERVISOR: supervisor.certificate}
+        await api.create(objects.secret(WORKLOAD, files))
+        files = {"gateway": gateway.certificate, WORKLOAD: workload.certificate}
+        await api.create(
+            objects.secret(SUPERVISOR, files | {"own": supervisor.own, "service": service})
+        )
+        await api.create(objects.supervisor())
+        if not (
+            self._cluster.config.agent_sandbox and await self._by_controller(objects, needs, notes)
+        ):
+            await api.create(objects.workload(needs))
+
+    async def _by_controller(self, objects: Objects, needs: Needs, notes: list[str]) -> bool:
+        try:
+            await self._api.create(objects.sandbox(needs))
+        except Unknown:
+            return False
+        async for _ in paced(_CONTROLLER_SECONDS):
+            if (await self.look()).workload:
+                return True
+        for sandbox in await self._api.find("Sandbox", self._labels):
+            if sandbox.get("status"):
+                raise DriverError(f"the Sandbox controller makes no pod: {status.delay(sandbox)}")
+        await self._api.delete("Sandbox", self._labels)
+        notes.append(_NO_CONTROLLER)
+        return False
+
+    async def starting(self) -> AsyncIterator[tuple[Object, Object]]:
+        """Both pods, again and again while they run. It ends by raising why that was in vain."""
+        seconds, pods = self._cluster.config.start_seconds, dict[str, Object]()
+        async for _ in paced(seconds):
+            for role, pod in (await self.look())._asdict().items():
+                if cause := status.trouble(pod) if pod else "it was deleted":
+                    raise DriverError(f"the {role}'s pod did not start: {cause}")
+                pods[role] = pod
+            if all(map(status.is_running, pods.values())):
+                yield pods[WORKLOAD], pods[SUPERVISOR]
+        for role, pod in pods.items():
+            if not status.is_running(pod):
+                cause = await self._last_warning(pod) or status.delay(pod)
+                raise DriverError(f"the {role}'s pod did not start in {seconds} s: {cause}")
+        raise DriverError(
+            f"the supervisor's pod did not answer in {seconds} s\n"
+            f"  the gateway must reach its port {places.SUPERVISOR_PORT}, and it must reach "
+            f"port {places.WORKLOAD_PORT} of the workload's Service"
+        )
+
+    async def _last_warning(self, pod: Object) -> str:
+        about = f"type=Warning,involvedObject.uid={pod['metadata']['uid']}"
+        events = await self._api.find("Event", {}, fieldSelector=about)
+        return str(events[-1].get("message", "")) if events else ""
+
+    async def look(self) -> Found:
+        pods = {
+            pod["metadata"]["labels"].get(ROLE): pod
+            for pod in await self._api.find("Pod", self._labels)
+            if "deletionTimestamp" not in pod["metadata"]
+        }
+        return Found(pods.get(WORKLOAD), pods.get(SUPERVISOR))
+
+    def context(self, supervisor: Object) -> ssl.SSLContext:
+        """For calling that pod."""
+        ours, theirs, _ = self._identities(supervisor["metadata"]["labels"].get(RUN, ""))
+        return pinned(ours.own, theirs.certificate, server=False)
+
+    async def dismiss_supervisor(self) -> None:
+        await self._api.delete("Pod", self._labels | {ROLE: SUPERVISOR})
+
+    async def add_supervisor(self, workload: Object) -> None:
+        if claim := await self._claim():
+            objects = self._objects(workload["metadata"]["labels"][RUN])
+            objects.owner = claim["metadata"]["uid"]
+            await self._api.create(objects.supervisor())
+
+    async def end(self) -> None:
+        """All but the claim. The fence stays for as long as a pod does."""
+        if self._cluster.config.agent_sandbox:
+            with contextlib.suppress(Unknown):
+                await self._api.delete("Sandbox", self._labels)
+        async for _ in paced(_END_SECONDS):
+            if not (pods := await self._api.find("Pod", self._labels)):
+                break
+            if not all("deletionTimestamp" in pod["metadata"] for pod in pods):
+                await self._api.delete("Pod", self._labels)
+        else:
+            raise DriverError("the sandbox's pods do not end\n  see whether their node is up")
+        for kind in ("Service", "Secret", "NetworkPolicy"):
+            await self._api.delete(kind, self._labels)
+
+    async def remove_claim(self) -> None:
+        await self._api.delete(_CLAIM, self._labels)
+        async for _ in paced(_END_SECONDS):  # the next start could not make another
+            if not await self._claim():
+                return
+
+    async def _claim(self) -> Object | None:
+        return next(iter(await self._api.find(_CLAIM, self._labels)), None)
+
+    def _objects(self, run: str) -> Objects:
+        return Objects(self._cluster.config, self._cluster.gateway, self._labels[SANDBOX], run)
+
+    def _identities(self, run: str) -> list[Identity]:
+        name = f"{self._labels[SANDBOX]} {run}"
+        return [identity(self._secret, name, role) for role in ("gateway", SUPERVISOR, WORKLOAD)]

@@ -1,0 +1,155 @@
+"""Starts, finds again and ends sandboxes in pods. The gateway's folder need hold nothing of them:
+pods are found by label, keys are derived, and the steward keeps the run's record, sealed."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from nacre import __version__
+from nacre.channel.message import ChannelError
+from nacre.drivers.kubernetes import status
+from nacre.drivers.kubernetes.api import Api, Object
+from nacre.drivers.kubernetes.config import Kubernetes
+from nacre.drivers.kubernetes.pods import Cluster, Pods
+from nacre.drivers.limits import Limits
+from nacre.drivers.spec import DriverError
+from nacre.gateway.runtime import pod_layout
+from nacre.gateway.runtime.contact import UNREACHED, Contact, Wires, answer
+from nacre.gateway.runtime.folder import Folder, Run
+from nacre.gateway.runtime.grants import Grants
+from nacre.gateway.runtime.plan import Plan
+from nacre.gateway.runtime.pod_supervision import PodSupervision, Reached, reach
+from nacre.gateway.runtime.supervision import Shared
+
+_LAST_EVENTS_SECONDS = 15.0
+_ADVICE = (
+    "  the cluster's network plugin must enforce NetworkPolicy, and no other policy in the "
+    "namespace may allow more for Nacre's pods"
+)
+
+
+class InCluster:
+    def __init__(
+        self,
+        config: Kubernetes,
+        gateway: str,
+        state: str,
+        shared: Shared,
+        key: Callable[[str], bytes],
+    ) -> None:
+        """`key` gives a sandbox's, from which those of its runs are derived."""
+        kubeconfig = config.kubeconfig and os.path.join(
+            state, os.path.expanduser(config.kubeconfig)
+        )
+        self.known: set[str] = set()  # the sandboxes that may have objects
+        self._cluster = Cluster(Api(config, kubeconfig), config, gateway)
+        self._state, self._shared, self._key = state, shared, key
+        self._wires = Wires()
+
+    async def open(self) -> None:
+        self.known = await self._cluster.sandboxes()
+
+    async def build(
+        self, plan: Plan, grants: Grants, limits: Limits, folder: Folder, notes: list[str]
+    ) -> tuple[PodSupervision, Run, list[str]]:
+        """Also gives the main command. pid 1 has its orders only once the fence is proved."""
+        pods, needs = self._pods(folder), pod_layout.needs(plan, grants.policy, limits)
+        self.known.add(folder.id)
+        try:
+            await pods.create(needs, notes)
+            contact, workload, supervisor = await self._first_contact(pods)
+            with contextlib.ExitStack() as unless_built:
+                unless_built.callback(contact.close)
+                await _prove_fence(contact, workload, supervisor)
+                image = (await contact.ask("describe")).get("image", dict)
+                facts = msgspec.convert(image, pod_layout.Facts)
+                run, argv, files, pid_1 = await asyncio.to_thread(
+                    pod_layout.lay_out, plan, grants, limits, facts, self._state, notes
+                )
+                await contact.ask("orders", files=files, pid_1=pid_1, run=folder.seal(run))
+                unless_built.pop_all()
+        except Exception:
+            if pods.made_claim:  # no agent has written there
+                await self.remove(folder)
+            raise
+        supervision = PodSupervision(self._shared, folder, self._wires, pods, Reached(contact, run))
+        supervision.replaced = False
+        return supervision, run, argv
+
+    async def _first_contact(self, pods: Pods) -> tuple[Contact, Object, Object]:
+        async for workload, supervisor in pods.starting():
+            with contextlib.suppress(*UNREACHED):
+                contact = await Contact.make(self._wires, pods, supervisor)
+                if contact.version == __version__:
+                    return contact, workload, supervisor
+                contact.close()
+                raise DriverError(
+                    f"nacre_image in [kubernetes] has Nacre {contact.version!a}, "
+                    f"and this is {__version__!a}"
+                )
+        raise AssertionError
+
+    async def find(self, folder: Folder) -> tuple[PodSupervision, Run] | None:
+        pods = self._pods(folder)
+        if not (reached := await reach(self._wires, pods, folder)):
+            return None
+        return PodSupervision(self._shared, folder, self._wires, pods, reached), reached.run
+
+    async def stop(self, folder: Folder) -> None:
+        """The supervisor goes first, which freezes the agent, so that its last events are all."""
+        pods = self._pods(folder)
+        if (supervisor := (await pods.look()).supervisor) and status.is_running(supervisor):
+            with contextlib.suppress(*UNREACHED):
+                async with asyncio.timeout(_LAST_EVENTS_SECONDS):
+                    contact = await Contact.make(self._wires, pods, supervisor)
+                    contact.link.send("end")
+                    await contact.follow(folder)
+        await pods.end()
+
+    async def remove(self, folder: Folder) -> None:
+        pods = self._pods(folder)
+        await pods.end()
+        await pods.remove_claim()
+        self.known.discard(folder.id)
+
+    def _pods(self, folder: Folder) -> Pods:
+        os.makedirs(folder.path, 0o700, exist_ok=True)
+        return Pods(self._cluster, folder.id, self._key(folder.id))
+
+
+async def _prove_fence(contact: Contact, workload: Object, supervisor: Object) -> None:
+    """A cluster accepts a NetworkPolicy whether or not anything enforces it."""
+    addresses = [status.addresses(pod) for pod in (workload, supervisor)]
+    with contextlib.ExitStack() as held:
+        ends = [
+            held.enter_context(contextlib.closing(contact.link.open_stream(kind)))
+            for kind in ("canary", "own_canary")
+        ]
+
+        async def step(kind: str, given: list[list[str]]) -> list[list[str]]:
+            for end, each in zip(ends, given, strict=True):
+                end.send(kind, addresses=each)
+            try:
+                return [(await answer(end)).fields.get("through", []) for end in ends]
+            except (ChannelError, DriverError) as error:
+                raise DriverError(f"the network fence cannot be proved: {error}") from None
+
+        await step("listen", addresses)
+        out, into = await step("try", addresses[::-1])
+        at_workload, at_supervisor = await step("count", addresses)
+    breaches = [
+        f"{who} over {' and '.join(sorted(ways))}"
+        for who, ways in (
+            ("the sandbox reached a closed port of its supervisor", {*out, *at_supervisor}),
+            ("the supervisor reached a closed port of the sandbox", {*into, *at_workload}),
+        )
+        if ways
+    ]
+    if breaches:
+        raise DriverError(
+            "the sandbox's NetworkPolicy is not enforced, so its agent was not started: "
+            f"{', and '.join(breaches)}\n{_ADVICE}"
+        )

@@ -53,8 +53,7 @@ class Gateway:
         self.interceptors = Interceptors(self)
         self.middlewares = Middlewares(self)
         self.telemetry = Telemetry(self)
-        key = cipher.derive("supervisor tokens")
-        self.runtime = Runtime(str(folder), key, self.events.store, self._answer)
+        self.runtime = Runtime(str(folder), cipher.sandbox_key, self.events.store, self._answer)
 
     async def _answer(
         self, sandbox_id: str, kind: str, fields: Mapping[str, Any]

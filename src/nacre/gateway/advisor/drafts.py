@@ -22,6 +22,7 @@ from nacre.gateway.advisor.inbox import MAX_PENDING, Allowance, Inbox
 from nacre.gateway.advisor.records import Proposal
 from nacre.gateway.errors import Exhausted, Invalid, NotFound, Refusal
 from nacre.gateway.events.log import Wanted
+from nacre.gateway.interceptors import proposals as intercept
 from nacre.policy import hosts
 from nacre.policy.denials import POLICY_DENIED
 from nacre.policy.model import PolicyError, Rule
@@ -116,6 +117,7 @@ class Drafter:
     async def _file(self, seen: Sighting, *, asked: bool) -> Proposal:
         inbox, gateway = self.inbox, self.inbox.gateway
         rule = await asyncio.to_thread(_drafted, seen, (await inbox.basis()).effective)
+        await intercept.submitting(inbox, rule, "mechanistic")
         async with gateway.lock:
             await inbox.sandbox()
             proposals, change = await inbox.all(), gateway.store.change()
@@ -126,6 +128,7 @@ class Drafter:
             self._allowance.spend()
             proposal = await inbox.file(change, rule, "mechanistic", shape=_shape(seen))
             await change.commit()
+        await intercept.submitted(inbox, [proposal.name])
         return proposal
 
     async def hold(self, fields: Any) -> dict[str, str]:

@@ -13,6 +13,7 @@ from nacre.gateway import settings
 from nacre.gateway.advisor import checks, rules
 from nacre.gateway.advisor.records import Proposal, Source, Status
 from nacre.gateway.errors import Conflict, Exhausted, FailedPrecondition, NotFound, Refusal
+from nacre.gateway.interceptors import proposals as intercept
 from nacre.gateway.policies.changes import in_force
 from nacre.gateway.policies.history import GLOBAL, history_of
 from nacre.gateway.sandboxes.record import Phase, SandboxRecord
@@ -22,6 +23,7 @@ from nacre.policy.report import quoted
 from nacre.supervisor.bucket import Bucket
 
 if TYPE_CHECKING:
+    from nacre.gateway.rpc import Caller
     from nacre.gateway.state import Gateway
 
 T = TypeVar("T")
@@ -122,7 +124,7 @@ class Inbox:
             proposal = await self.checked(name)
             mode = await self.gateway.advisor.mode(self.gateway.store, await self.sandbox())
             if mode == "auto" and not proposal.check.findings and not proposal.check.error:
-                await self.approve(name, proposal.check.token, "")
+                await self.approve(name, proposal.check.token, None)
 
     async def checked(self, name: str) -> Proposal:
         gateway = self.gateway
@@ -149,13 +151,14 @@ class Inbox:
         self.stir()
         return proposal
 
-    async def approve(self, name: str, token: str, by: str) -> Proposal:
-        """Returns when the rule is in force. With no `by`, it is automatic, if that is the mode."""
-        gateway = self.gateway
+    async def approve(self, name: str, token: str, caller: "Caller | None") -> Proposal:
+        """Returns when the rule is in force. With no caller it is automatic, if the mode is."""
+        gateway, by = self.gateway, caller.subject if caller else ""
         proposal, sandbox = _pending(await self.checked(name)), await self.sandbox()
         trial = gateway.store.change()  # its proofs are remembered, so the lock need not wait
         await checks.stage(gateway, trial, sandbox, await self.basis(), proposal)
         await gateway.sandboxes.admit(trial, sandbox)
+        await intercept.approving(self, proposal, caller)
         async with gateway.lock:
             proposal, change = _pending(await self.get(name)), gateway.store.change()
             sandbox, basis = await self.sandbox(), await self.basis()
@@ -170,6 +173,7 @@ class Inbox:
             await in_force(rollout, [sandbox])
         finally:
             self.stir()
+            await intercept.approved(self, proposal, caller)
         return proposal
 
     async def _automatic(

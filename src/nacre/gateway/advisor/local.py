@@ -14,6 +14,7 @@ from nacre.gateway.advisor.drafts import Drafter
 from nacre.gateway.advisor.inbox import Inbox
 from nacre.gateway.advisor.records import UNCHECKED, Proposal
 from nacre.gateway.errors import Exhausted, Invalid, NotFound, Refusal
+from nacre.gateway.interceptors import proposals as intercept
 from nacre.policy.live import plain_text
 from nacre.policy.load import parse_unvalidated
 from nacre.policy.model import PolicyError, Rule
@@ -114,6 +115,7 @@ async def _propose(drafter: Drafter, intent: str, added: list[Rule]) -> Json:
     for rule in added:
         try:
             await asyncio.to_thread(rules.fitted, rule, effective)
+            await intercept.submitting(inbox, rule, "agent_authored", intent)
             fitting.append(rule)
         except Invalid as error:
             reasons.append(f"{rule.key}: {checks.told(error, effective)}")
@@ -127,6 +129,7 @@ async def _propose(drafter: Drafter, intent: str, added: list[Rule]) -> Json:
                 reasons.append(f"{rule.key}: {error}")
         await change.commit()
     inbox.stir()
+    await intercept.submitted(inbox, names)
     for name in names:
         inbox.review(name)
     return {

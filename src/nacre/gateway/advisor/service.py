@@ -10,6 +10,7 @@ from nacre.api import pb
 from nacre.gateway.advisor.inbox import Inbox
 from nacre.gateway.advisor.records import Check, Proposal, message
 from nacre.gateway.errors import FailedPrecondition, Invalid, NotFound, Refusal
+from nacre.gateway.interceptors.registry import Denial
 from nacre.gateway.requests import workspace_of
 from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.sandboxes.record import SandboxRecord
@@ -76,7 +77,7 @@ async def _current(inbox: Inbox, status: str) -> list[Proposal]:
 
 async def approve(call: Call, request: pb.ApproveProposalRequest) -> pb.DecideProposalResponse:
     inbox = await _inbox(call, request.workspace_scope, request.sandbox)
-    proposal = await inbox.approve(request.id, request.review_token, call.caller.subject)
+    proposal = await inbox.approve(request.id, request.review_token, call.caller)
     return pb.DecideProposalResponse(proposal=message(proposal, inbox.name))
 
 
@@ -105,8 +106,12 @@ async def approve_all(
                 reply.skipped.append(message(proposal, inbox.name))
             else:
                 await _unless_quarantined(inbox)
-                proposal = await inbox.approve(proposal.name, check.token, call.caller.subject)
-                reply.approved.append(message(proposal, inbox.name))
+                try:
+                    proposal = await inbox.approve(proposal.name, check.token, call.caller)
+                    reply.approved.append(message(proposal, inbox.name))
+                except Denial as denial:
+                    proposal = replace(proposal, check=replace(check, error=str(denial)))
+                    reply.skipped.append(message(proposal, inbox.name))
     return reply
 
 

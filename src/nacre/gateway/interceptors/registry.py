@@ -85,7 +85,7 @@ class Interceptors:
         return any(self._bindings[method, phase] for phase in _BEFORE)
 
     def image_policy(self, text: str, source: str) -> None:
-        """Before a sandbox takes its image's policy. The call then starts again, with that in it."""
+        """Before a sandbox takes its image's policy. The call starts again, with that in it."""
         if self.ask_about("CreateSandbox"):
             raise Unseen(pb.Document(text=text, source=source))
 

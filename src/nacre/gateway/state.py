@@ -1,6 +1,7 @@
 """What the parts of a running gateway share."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
@@ -41,6 +42,7 @@ class Gateway:
         self.abandoned = False  # its database has been deleted
         self.tally = Tally()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._opened = contextlib.AsyncExitStack()
         self.listeners = Listeners(self, ROUTES)
         self.sandboxes = Sandboxes(self)
         self.policies = Policies(self)
@@ -67,13 +69,15 @@ class Gateway:
         return await self.advisor.answer(sandbox_id, kind, fields)
 
     async def open(self) -> None:
+        """Supervisors are heard only once all that governs their questions is in place."""
         await self.listeners.bind()
         await self.events.open()
-        await self.telemetry.open()
         await self.workspaces.open()
-        await self.interceptors.open()
-        await self.middlewares.open()
+        for part in (self.telemetry, self.interceptors, self.middlewares):
+            self._opened.push_async_callback(part.close)
+            await part.open()
         await self.runtime.open()
+        self._opened.push_async_callback(lambda: self.runtime.close(self.abandoned))
         await self.sandboxes.open()
         await self.providers.open()
         await self.listeners.start()
@@ -85,10 +89,7 @@ class Gateway:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.runtime.close(self.abandoned)
-        await self.middlewares.close()
-        await self.interceptors.close()
-        await self.telemetry.close()
+        await self._opened.aclose()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs until the gateway stops. asyncio logs a failure that nobody has awaited."""

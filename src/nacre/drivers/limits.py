@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from nacre.drivers.spec import DriverError
 
+COUNTED = "  the workspace's quota counts on that limit, so the sandbox is not started"
+
 _DECIMAL = {suffix: 1000**power for power, suffix in enumerate(("", *"kMGTP"))}
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", 1)}
 

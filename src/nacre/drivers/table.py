@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from nacre.drivers.spec import KEPT_ELSEWHERE, DriverError, Spec
@@ -41,7 +41,9 @@ def find_image(
     environ: Mapping[str, str],
     progress: Progress,
     pull: bool = False,
+    ports: Collection[int] | None = None,
 ) -> Image | None:
+    """With `ports` it is anonymous, as in `images.cache.obtain`, and so never an engine's own."""
     if reference is None and not DRIVERS[driver].needs_image:
         return None
     reference = default_reference(environ) if reference is None else reference
@@ -49,11 +51,11 @@ def find_image(
         if is_archive(reference) or pull:
             what = "--pull" if pull else "an archive"
             raise DriverError(f"{what} with the kubernetes driver is not supported")
-        return Image(reference)
+        return Image(reference, anonymous=ports is not None)
     from nacre.images.cache import obtain
 
-    get = obtain
-    if DRIVERS[driver].package == "container":
+    get = functools.partial(obtain, ports=ports)
+    if DRIVERS[driver].package == "container" and ports is None:
         from nacre.drivers.container import images
 
         get = functools.partial(images.obtain, driver)
@@ -77,6 +79,14 @@ def more_layout(driver: str, spec: Spec, environ: Mapping[str, str]) -> dict[str
 
         return {"machine": machine_field(spec, spec.limits or Limits(), environ)}
     return {}
+
+
+def require_limits(driver: str, spec: Spec, environ: Mapping[str, str]) -> None:
+    """Refuses those that an engine would ignore."""
+    if DRIVERS[driver].package == "container" and spec.limits:
+        from nacre.drivers.container import settings
+
+        settings.require_limits(driver, spec.limits, environ)
 
 
 def remove_kept(layer: str) -> None:

@@ -7,7 +7,7 @@ from nacre.api import pb
 from nacre.api.placing import driver_config
 from nacre.gateway import listing, wire
 from nacre.gateway.cipher import Cipher
-from nacre.gateway.errors import Exhausted, NotSupported
+from nacre.gateway.errors import NotSupported
 from nacre.gateway.requests import (
     checked_annotations,
     checked_labels,
@@ -22,8 +22,6 @@ from nacre.gateway.sandboxes.record import sealed, unsealed
 from nacre.gateway.sandboxes.spec import checked_environment, checked_limits
 from nacre.gateway.store import Record
 
-_MAX_TEMPLATES = 1000  # in a workspace
-
 
 class Template(Record, frozen=True, kw_only=True):
     kind: ClassVar[str] = "template"
@@ -32,6 +30,7 @@ class Template(Record, frozen=True, kw_only=True):
     cpu: str
     memory: str
     placement: Placement = Placement()
+    guest: bool = False  # made by one, as each of its sandboxes then counts
 
 
 async def create(
@@ -57,10 +56,12 @@ async def create(
         placement=checked_placement(
             call, request.template.spec, workload.image, workload.resources
         ),
+        guest=call.caller.guest,
     )
+    if template.guest:
+        gateway.tenancy.admit_placement(template.placement)
     async with gateway.lock:
-        if len(await gateway.store.all(Template, workspace)) >= _MAX_TEMPLATES:
-            raise Exhausted(f"a workspace has at most {_MAX_TEMPLATES} templates")
+        await gateway.tenancy.quotas.admit(Template, workspace)
         template = await gateway.store.put(template)
     return pb.SandboxTemplateResponse(template=_message(gateway.cipher, template))
 

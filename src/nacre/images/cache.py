@@ -3,6 +3,7 @@
 ID/root, ID/image.json    an image, by its manifest's or its archive's digest, or an engine's id
 names/KEY                 a link to the ID that a name, or a file, last stood for
 drafts/KEY, KEY.lock      work in progress, which becomes an ID by one rename
+anonymous/                the same again, for a gateway's guests
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import json
 import os
 import stat
 from _blake2 import blake2s
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from nacre.images.image import Image, ImageError, is_archive
 from nacre.images.names import parse_name
@@ -19,12 +20,23 @@ from nacre.images.progress import Progress
 
 
 def obtain(
-    reference: str, cache: str, environ: Mapping[str, str], progress: Progress, pull: bool = False
+    reference: str,
+    cache: str,
+    environ: Mapping[str, str],
+    progress: Progress,
+    pull: bool = False,
+    ports: Collection[int] | None = None,
 ) -> Image:
-    """`cache` is Nacre's cache folder. With `pull`, a tag is looked up even if it is known."""
-    return _load(
-        reference, progress, lambda: _obtain(reference, _store(cache), environ, progress, pull)
+    """`cache` is Nacre's cache folder. With `pull`, a tag is looked up even if it is known.
+
+    With `ports` it is anonymous: fetched with no login, from only those ports of this machine, and
+    kept apart from the others.
+    """
+    store = _store(cache) + ("" if ports is None else "/anonymous")
+    image = _load(
+        reference, progress, lambda: _obtain(reference, store, environ, progress, pull, ports)
     )
+    return image._replace(anonymous=ports is not None)
 
 
 def obtain_from_engine(
@@ -69,9 +81,14 @@ def _load(reference: str, progress: Progress, find: Callable[[], str]) -> Image:
 
 
 def _obtain(
-    reference: str, store: str, environ: Mapping[str, str], progress: Progress, pull: bool
+    reference: str,
+    store: str,
+    environ: Mapping[str, str],
+    progress: Progress,
+    pull: bool,
+    ports: Collection[int] | None,
 ) -> str:
-    archive = os.path.expanduser(reference) if is_archive(reference) else ""
+    archive = os.path.expanduser(reference) if is_archive(reference) and ports is None else ""
     name = None if archive else parse_name(reference, environ)
     key = _key(str(name) if name else _identity(archive))
     known = f"{store}/names/{key}"
@@ -82,7 +99,7 @@ def _obtain(
         with _draft(store, key, progress) as draft:
             if stale or not os.path.isdir(known):  # unless it came while we waited
                 if name:
-                    made = fill.from_registry(name, environ, store, draft, progress)
+                    made = fill.from_registry(name, environ, store, draft, progress, ports)
                 else:
                     made = fill.from_archive(archive, store, draft, progress)
                 os.symlink(f"../{made}", f"{draft}/name")
@@ -108,7 +125,7 @@ def _draft(store: str, key: str, progress: Progress) -> Iterator[str]:
     import shutil
 
     drafts = f"{store}/drafts"
-    for folder in (store, drafts, f"{store}/names"):
+    for folder in (store.removesuffix("/anonymous"), store, drafts, f"{store}/names"):
         os.makedirs(folder, 0o700, exist_ok=True)
     with open(f"{drafts}/{key}.lock", "wb") as lock:
         if not _try_lock(lock.fileno()):

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nacre.images import manifests
 from nacre.images.describe import describe
@@ -16,10 +16,15 @@ from nacre.images.unpack import MAX_BYTES, Unpacker
 
 
 def from_registry(
-    name: Name, environ: Mapping[str, str], store: str, draft: str, progress: Progress
+    name: Name,
+    environ: Mapping[str, str],
+    store: str,
+    draft: str,
+    progress: Progress,
+    ports: Collection[int] | None,
 ) -> str:
     progress.step(f"pulling {name}")
-    registry = Registry(name, environ)
+    registry = Registry(name, environ, ports)
     digest, config, layers = manifests.choose(registry.manifest(name.version), registry.manifest)
     made = digest.replace(":", "-")
     if os.path.isdir(f"{store}/{made}"):

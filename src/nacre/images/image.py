@@ -24,6 +24,7 @@ class Image(NamedTuple):
     passwd: str = ""  # the text of those two files
     group: str = ""
     closed: bool = False  # whether it has entries that not everyone may read or run
+    anonymous: bool = False  # whether it was fetched with nothing of this user's
 
 
 def default_reference(environ: Mapping[str, str]) -> str:

@@ -8,11 +8,12 @@ import ssl
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, BinaryIO
 
 import msgspec
 
+from nacre import outbound
 from nacre.images.image import ImageError
 from nacre.images.logins import find_login
 from nacre.images.manifests import MEDIA_TYPES, Descriptor, decode, digest_of, verify
@@ -31,8 +32,11 @@ class _Token(msgspec.Struct):
 
 
 class Registry:
-    def __init__(self, name: Name, environ: Mapping[str, str]) -> None:
-        self._name, self._environ = name, environ
+    def __init__(
+        self, name: Name, environ: Mapping[str, str], ports: Collection[int] | None = None
+    ) -> None:
+        """With `ports`, it uses no login, and no other port of this machine."""
+        self._name, self._environ, self._ports = name, environ, ports
         self._scheme = "https"
         self._authorization = ""
         context = ssl.create_default_context()
@@ -46,7 +50,7 @@ class Registry:
         self._opener = urllib.request.OpenerDirector()  # which knows no scheme but those added
         for handler in (
             urllib.request.ProxyHandler({"https": proxy} if proxy else {}),
-            urllib.request.HTTPSHandler(context=context),
+            outbound.handler(ports, context),
             urllib.request.HTTPRedirectHandler(),
             urllib.request.HTTPErrorProcessor(),
             urllib.request.HTTPDefaultErrorHandler(),
@@ -100,7 +104,7 @@ class Registry:
             if not (no_tls and self._local and self._scheme == "https"):
                 raise
             self._scheme = "http"
-            self._opener.add_handler(urllib.request.HTTPHandler())
+            self._opener.add_handler(outbound.handler(self._ports, plain=True))
             return self._get(path)
 
     def _open(self, url: str, authorization: str) -> http.client.HTTPResponse:
@@ -112,7 +116,7 @@ class Registry:
         return reply
 
     def _log_in(self, challenge: str) -> None:
-        login = find_login(self._name, self._environ)
+        login = find_login(self._name, self._environ) if self._ports is None else None
         self._authorization = f"Basic {login}" if login else ""
         fields = {key.lower(): text for key, text in re.findall(r'(\w+)="([^"]*)"', challenge)}
         if challenge.lower().startswith("bearer") and (realm := fields.get("realm")):
@@ -131,11 +135,14 @@ class Registry:
         except urllib.error.HTTPError as error:
             error.close()
             if error.code in (401, 403):
-                raise ImageError(
-                    f"{host} refuses access, or has no such image\n"
-                    f"  check the name, or log in with `docker login {host}` or `podman login`;"
-                    " a credential helper is not supported"
-                ) from None
+                fix = (
+                    f"log in with `docker login {host}` or `podman login`; "
+                    "a credential helper is not supported"
+                    if self._ports is None
+                    else "have it added to the gateway's setting host.images, for a login"
+                )
+                refused = f"{host} refuses access, or has no such image"
+                raise ImageError(f"{refused}\n  check the name, or {fix}") from None
             cause = "has no such image" if error.code == 404 else f"answered {error.code}"
             raise ImageError(f"{host} {cause}") from None
         except (OSError, http.client.HTTPException, ValueError) as error:

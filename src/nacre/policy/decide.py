@@ -50,6 +50,7 @@ class Route:
         self.port = port
         self.rule = grants[0].rule.key
         self.host_alias = host in hosts.HOST_ALIASES
+        self.off_host = policy.host_ports is not None and port not in policy.host_ports
         self.grants = grants
         self._make_index = index
         self._denials = Denials(policy, caller, host, port)
@@ -94,6 +95,10 @@ class Route:
         if self._public_only and addresses.is_internal(address):
             return denials.internal_address(first, ip)
         return None
+
+    def own_address(self, ip: str) -> Denial:
+        """For one of this machine's, on a route that is `off_host`."""
+        return self._denials.own_address(self.grants[0], ip)
 
     @cached_property
     def _networks(self) -> list[addresses.Network]:

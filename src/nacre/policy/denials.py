@@ -152,6 +152,12 @@ class Denials:
         explanation = f"{grant.cite()} names it, but this port belongs to {service}"
         return Denial(SSRF_DENIED, reason, grant.rule.key, explanation, "use another port")
 
+    def own_address(self, grant: Grant, address: str) -> Denial:
+        reason = f"{self._leads_to(address)} is the gateway's own host"
+        explanation = f"{grant.cite()} names it, but that machine is closed to this sandbox"
+        fix = f"the gateway's operator can add {self._port} to the setting host.ports"
+        return Denial(SSRF_DENIED, reason, grant.rule.key, explanation, fix)
+
     def wrong_address(self, grant: Grant, address: str, expected: str) -> Denial:
         reason = f"{self._leads_to(address)} is not {expected}"
         explanation = f"{grant.cite()} accepts only {expected} for this host"

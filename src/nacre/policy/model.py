@@ -213,3 +213,5 @@ class Policy(NamedTuple):
     learning: tuple[Endpoint, ...] | None = None
     quarantine: Quarantine = Quarantine()
     sandbox: str = ""  # set only by a gateway, so that a denial can name the command that mends it
+    # Set only by a gateway, for a guest: the only ports at which its machine can be reached.
+    host_ports: tuple[int, ...] | None = None

@@ -2,11 +2,14 @@
 
 import re
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from nacre import __version__
+
+if TYPE_CHECKING:
+    import ssl
 
 MAX_BYTES = 1 << 20
 SECONDS = 15
@@ -25,21 +28,31 @@ def is_protected(url: str) -> bool:
 
 
 def exchange(
-    url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    *,
+    redirect: bool = True,
+    trust: "ssl.SSLContext | None" = None,
+    ports: Collection[int] | None = None,
 ) -> tuple[int, bytes]:
-    """The status and body of the reply. A request with a body is a POST, and is not redirected."""
+    """The status and body of the reply. A request with a body is a POST, and is not redirected.
+    With `ports`, no other port of this machine is reached."""
     from http.client import HTTPException
     from urllib import error, request
 
+    from nacre.outbound import handler
+
     class Redirects(request.HTTPRedirectHandler):
         def redirect_request(self, *args: Any) -> request.Request | None:
-            follow = body is None and is_protected(args[-1])
+            follow = redirect and body is None and is_protected(args[-1])
             return super().redirect_request(*args) if follow else None
 
     if not is_protected(url):
         raise WebError("the URL must begin with https://, or with http:// for loopback")
     proxies = {name: proxy for name, proxy in request.getproxies().items() if name == "https"}
-    opener = request.build_opener(Redirects, request.ProxyHandler(proxies))
+    ways = handler(ports, trust), handler(ports, plain=True)
+    opener = request.build_opener(Redirects, request.ProxyHandler(proxies), *ways)
     sent = {"User-Agent": f"nacre/{__version__}", **(headers or {})}
     host, deadline, data = "the host", time.monotonic() + SECONDS, b""
     try:

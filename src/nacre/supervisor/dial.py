@@ -1,11 +1,14 @@
 """The way out. A name is resolved once, and only an address that was checked is dialled."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import ssl
 
 from nacre.audit.event import Flow
+from nacre.outbound import is_own
+from nacre.policy import hosts
 from nacre.policy.barred import Barred
 from nacre.policy.decide import Denial, Route
 from nacre.supervisor.company import CompanyProxy
@@ -32,6 +35,7 @@ async def dial(service: Service, route: Route, flow: Flow) -> socket.socket:
     if isinstance(route, Barred):
         raise Refusal(403, route.denial)
     _unless_isolated(service)
+    _unless_middleware(service, route, route.host)
     if route.host_alias and service.settings.elsewhere:
         raise unreachable(route, f"{route.host} is not supported on a distant engine")
     if proxy := proxy_for(service, route):
@@ -39,6 +43,12 @@ async def dial(service: Service, route: Route, flow: Flow) -> socket.socket:
 
         # Behind a proxy, outside names often do not resolve at all.
         target = route.host if route.any_address else (await _checked(service, route, flow))[0]
+        if route.any_address and route.off_host:  # the proxy may be on this machine
+            found = []
+            with contextlib.suppress(Refusal):
+                found = await resolve(route, route.host)
+            for ip in filter(is_own, found):
+                raise Refusal(403, route.own_address(ip))
         return await tunnel(service, route, proxy, target)
     return await connect(route, route.host, await _checked(service, route, flow), route.port)
 
@@ -48,12 +58,21 @@ def _unless_isolated(service: Service) -> None:
         raise Refusal(403, QUARANTINED)
 
 
+def _unless_middleware(service: Service, route: Route, *names: str) -> None:
+    if any((hosts.normal(name), route.port) in service.settings.remotes.places for name in names):
+        reason = "this is where a middleware service listens, which no rule can allow"
+        raise Refusal(403, Denial("ssrf_denied", reason, route.rule))
+
+
 async def _checked(service: Service, route: Route, flow: Flow) -> list[str]:
     found = ["127.0.0.1", "::1"] if route.host_alias else await resolve(route, route.host)
     for ip in found:
         service.watch.destination(flow, ip)
     _unless_isolated(service)
+    _unless_middleware(service, route, *found)
     denials = {ip: route.address(ip) for ip in found}
+    for ip in found if route.off_host else ():
+        denials[ip] = denials[ip] or (route.own_address(ip) if is_own(ip) else None)
     allowed = [ip for ip, denial in denials.items() if denial is None]
     if not allowed:
         raise Refusal(403, next(denial for denial in denials.values() if denial))

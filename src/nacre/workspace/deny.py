@@ -36,6 +36,9 @@ def hide_denied(
     sources = [(m.path, m.source) for m in view.mounts if m.source and m.kind != "link"]
     finder = _Finder([*sources, *layers.items()], view)
     shown, sides = [path for path, _ in sources], view.sides
+    rules = [
+        r for r in rules if not view.confined or _touches(_split(r.path, work)[0], view, shown)
+    ]
     for rule in rules:
         start = _split(rule.path, work)[0]
         if rule.path.startswith("/") and not (within_any(start, shown) or sides.mode(start)):
@@ -59,7 +62,8 @@ def hide_denied(
         ordinary = stat.S_ISREG(mode) or stat.S_ISDIR(mode)  # not /dev/null
         hidden.update((path, found.real) if ordinary else (path,))
         ways.update(found.links)
-        if stat.S_ISREG(mode) and os.stat(sides.locate(found.real)).st_nlink > 1:
+        told = not view.confined or within_any(found.real, shown)
+        if told and stat.S_ISREG(mode) and os.stat(sides.locate(found.real)).st_nlink > 1:
             notes.append(f"{path} is hidden, but has a hard link, whose name may not be")
     ways.update(finder.links)
     pinned = {parent for path in hidden | ways for parent in parents(path)} | ways
@@ -69,6 +73,11 @@ def hide_denied(
         pinned=tuple(sorted({*view.pinned, *filter(view.can_write, pinned)})),
         denied=tuple(sorted({*view.denied, *denied})),
     )
+
+
+def _touches(start: str, view: View, shown: Sequence[str]) -> bool:
+    """A search that starts anywhere else could only tell a guest what the host has."""
+    return view.sides.in_image(start) or within_any(start, shown) or _holds_any(start, shown)
 
 
 def _holds_any(folder: str, paths: Sequence[str]) -> bool:

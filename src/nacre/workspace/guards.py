@@ -71,7 +71,7 @@ def make_own_folders(view: View, places: Places) -> None:
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
         except OSError:
-            if view.can_write(folder):
+            if view.can_write(folder) and not os.path.isfile(folder):
                 raise
 
 

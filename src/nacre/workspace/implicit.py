@@ -18,6 +18,12 @@ _ALWAYS = (
     ("standard devices", False, "/dev/random"),
     ("standard devices", True, "/dev/zero /dev/full /dev/tty /dev/pts /dev/shm"),
 )
+SYSTEM_FOLDERS = tuple(
+    path
+    for _, _, paths in _ALWAYS
+    for path in paths.split()
+    if not is_own(path, Places("", "", "")) and not path.startswith("/dev/")
+)
 STANDARD_DEVICES = tuple(f"/dev/{n}" for n in ("null", "zero", "full", "random", "urandom", "tty"))
 WHOLE_IMAGE = Origin("the image")
 

@@ -5,6 +5,7 @@ from _blake2 import blake2s
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nacre.workspace.allowance import Allowance
 from nacre.workspace.paths import Sides, WorkspaceError, within, within_any
 
 SPARE_HOME = "/home/sandbox"
@@ -20,6 +21,7 @@ class Places(NamedTuple):
     sides: Sides = Sides()
     image_work: str = ""  # the image's WORKDIR
     image_home: str = ""  # the home of the image's USER
+    allowed: Allowance | None = None  # all that it may have of the host, if it is a guest's
 
     @property
     def shares_home(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nacre.policy.model import PathGrant, Policy
+from nacre.workspace.allowance import Allowance
 from nacre.workspace.gpu import GPU
 from nacre.workspace.paths import Sides, WorkspaceError, resolve, within, within_any
 from nacre.workspace.places import Places
@@ -46,6 +47,7 @@ class View(NamedTuple):
     hidden: tuple[str, ...] = ()
     denied: tuple[str, ...] = ()  # hidden because the policy says so
     sides: Sides = Sides()
+    confined: bool = False  # to an allow-list
 
     @property
     def read_only_devices(self) -> list[str]:
@@ -56,6 +58,11 @@ class View(NamedTuple):
             if mount.kind == "device" and not mount.writable
             if mount.path not in ("/dev/random", "/dev/urandom")  # anyone may stir these
         ]
+
+    def beyond(self, allowed: Allowance) -> list[Mount]:
+        """A mount's source has no link on the way, so its name is enough."""
+        hosts = [mount for mount in self.mounts if mount.from_host or mount.kind == "device"]
+        return [mount for mount in hosts if not allowed.holds(mount.source, mount.writable)]
 
     def holder(self, path: str) -> Mount | None:
         """The mount that `path` lies on."""
@@ -108,10 +115,13 @@ def plan_view(
             if mount.writable or mount.path not in wanted:
                 wanted[mount.path] = mount
     shared = tuple(m.path for m in wanted.values() if m.from_host and m.writable)
-    view = View((), places.inner_home, shared, sides=places.sides)
+    view = View((), places.inner_home, shared, sides=places.sides, confined=bool(places.allowed))
     for mount in sorted(wanted.values(), key=lambda mount: mount.path.split("/")):
         if not _is_covered(mount, view):
             view = view._replace(mounts=(*view.mounts, mount))
+    for mount in view.beyond(places.allowed) if places.allowed else ():
+        verb = "writing" if mount.writable else "reading"
+        raise WorkspaceError(f"a grant leads to {verb} files outside the host's allow-list")
     _check_flags(flags, view, places, warnings)
     linted = [grant.path for grant in policy.paths if grant.origin.line and grant.writable]
     warnings += [
@@ -191,6 +201,8 @@ def _mounts(
         return _own_mounts(grant, places, home_source, warnings)
     if places.sides.in_image(grant.path):
         return _image_mounts(grant, places)
+    if places.allowed and places.allowed.omits(grant.path, grant.writable):
+        return []
     found = resolve(grant.path)
     links = [Mount("link", path, text) for path, text in found.links.items()]
     for folder in (places.state, *map(os.path.realpath, places.private)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from nacre.drivers.container.engine import Engine, find_engine
 from nacre.drivers.container.images import pulled, runnable
-from nacre.drivers.limits import Limits
+from nacre.drivers.limits import COUNTED, Limits
 from nacre.drivers.spec import KEPT_ELSEWHERE, DriverError, Spec
 from nacre.images.progress import Progress
 from nacre.workspace.implicit import STANDARD_DEVICES
@@ -44,6 +44,19 @@ def container_field(driver: str, spec: Spec, environ: Mapping[str, str]) -> dict
     }
 
 
+def require_limits(driver: str, limits: Limits, environ: Mapping[str, str]) -> None:
+    """Docker drops a limit that it cannot set. Podman refuses one, unless it has no cgroups."""
+    engine = find_engine(driver, environ)
+    facts = engine.call("GET", "/info") if engine.name == "docker" else {}
+    for name, fact in (("cpu", "CpuCfsQuota"), ("memory", "MemoryLimit")):
+        if getattr(limits, name) and (facts.get(fact) is False or _has_no_cgroups(engine)):
+            raise DriverError(f"{engine.name} cannot enforce --{name} here\n{COUNTED}")
+
+
+def _has_no_cgroups(engine: Engine) -> bool:
+    return engine.rootless and not os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+
+
 def _distant(engine: Engine, spec: Spec, environ: Mapping[str, str]) -> dict[str, object]:
     if not spec.layers:
         raise DriverError(
@@ -78,7 +91,7 @@ def check(driver: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         yield "ok", "the engine has a seccomp profile, which Nacre's filter adds to"
     else:
         yield "warn", "the engine has no seccomp profile, so Nacre's filter stands alone"
-    if engine.rootless and not os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+    if _has_no_cgroups(engine):
         yield "warn", "a rootless engine ignores --cpu, --memory and --pids without cgroup v2"
 
 

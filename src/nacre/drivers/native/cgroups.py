@@ -34,6 +34,7 @@ class Cgroups:
     def __init__(self, limits: Limits, launcher: int, environ: Mapping[str, str]) -> None:
         self.doors: list[int] = []  # a process joins by writing 0 to each
         self.notes: list[str] = []  # what is not enforced
+        self.unenforced: list[str] = []  # those of them that leave no limit at all
         self._limits = limits
         self._launcher = launcher
         self._environ = environ
@@ -106,6 +107,7 @@ class Cgroups:
         if not unified and isinstance(error, PermissionError):
             lines.append("with cgroup v1, limits need root")
         self.notes.append("\n  ".join(lines))
+        self.unenforced.append(self.notes[-1])
 
     def _make(self, parent: str) -> str:
         """A new cgroup, locked for as long as we live: that tells it from an abandoned one."""

@@ -57,7 +57,8 @@ class Providers:
             if not record.local or (imported and not imported.local):
                 profile = without_host_files(profile)  # a caller elsewhere chose the paths
             secrets, config = secrets_of(cipher, record), config_of(cipher, record)
-            providers.append(Provider(name, profile, secrets, record.expires, config))
+            guest = record.guest or bool(imported and imported.guest)
+            providers.append(Provider(name, profile, secrets, record.expires, config, guest))
         return providers
 
     async def users(self, view: View, providers: Iterable[ProviderRecord]) -> list[SandboxRecord]:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -51,6 +51,16 @@ class Minted(NamedTuple):
         return "a new token"
 
 
+class Reach(NamedTuple):
+    """What a refresh may use of the gateway's host."""
+
+    ports: Collection[int] | None = None  # any
+    aws_keys: bool = True
+
+
+_OWNERS = Reach()
+
+
 def seconds(settings: Mapping[str, Any], name: str) -> float | None:
     """A profile may say `refresh_before: 90s` or `refresh_before_seconds: 90`."""
     text = settings.get(name)
@@ -58,7 +68,7 @@ def seconds(settings: Mapping[str, Any], name: str) -> float | None:
 
 
 def minter(
-    strategy: str, settings: Mapping[str, Any], material: Mapping[str, str]
+    strategy: str, settings: Mapping[str, Any], material: Mapping[str, str], reach: Reach = _OWNERS
 ) -> Callable[[], Minted]:
     """Checks the material against the profile's `refresh` block. The result blocks when called."""
     if not settings.get("strategy") or (strategy == STS) != (settings["strategy"] == STS):
@@ -78,11 +88,15 @@ def minter(
                 f"{name} is too long, or holds a control character or white space at an end"
             )
     longest = seconds(settings, "max_lifetime") or _LIFETIME
-    return (_sts if strategy == STS else _oauth)(strategy, settings, material, longest)
+    return (_sts if strategy == STS else _oauth)(strategy, settings, material, longest, reach)
 
 
 def _oauth(
-    strategy: str, settings: Mapping[str, Any], material: Mapping[str, str], longest: float
+    strategy: str,
+    settings: Mapping[str, Any],
+    material: Mapping[str, str],
+    longest: float,
+    reach: Reach,
 ) -> Callable[[], Minted]:
     url, scope = _token_url(settings, material), " ".join(settings.get("scopes", ()))
     if strategy == "google_service_account_jwt":
@@ -93,7 +107,7 @@ def _oauth(
         form |= {n: material.get(n, "") for n in ("client_id", "client_secret", "refresh_token")}
 
     def mint() -> Minted:
-        status, body = _post(url, _encoded(form), _FORM | {"Accept": "application/json"})
+        status, body = _post(url, _encoded(form), _FORM | {"Accept": "application/json"}, reach)
         try:
             reply = dict(json.loads(body))
         except (ValueError, TypeError, RecursionError):
@@ -147,13 +161,18 @@ def _assertion(url: str, scope: str, material: Mapping[str, str]) -> str:
 
 
 def _sts(
-    _: str, settings: Mapping[str, Any], material: Mapping[str, str], longest: float
+    _: str, settings: Mapping[str, Any], material: Mapping[str, str], longest: float, reach: Reach
 ) -> Callable[[], Minted]:
     region = material.get("aws_region") or "us-east-1"
     if not re.fullmatch(r"[a-z]{2,4}(-[a-z]+)+-[0-9]+", region):
         raise _misconfigured("aws_region is not a region's name, such as eu-west-1")
     own = {name: os.environ.get(name.upper(), "") for name in _AWS_KEYS}
     keys = material if any(map(material.get, _AWS_KEYS)) else own
+    if keys is own and not reach.aws_keys:
+        raise _misconfigured(
+            "give aws_access_key_id and aws_secret_access_key: "
+            "the gateway's own AWS keys need its setting host.aws_keys"
+        )
     key_id, secret, token = (keys.get(name, "") for name in _AWS_KEYS)
     if not (key_id and secret):
         raise _misconfigured(
@@ -173,7 +192,8 @@ def _sts(
         plain = [(name.encode(), value.encode()) for name, value in _FORM.items()]
         path = place.path or "/"
         *_, signed = sign(account, "POST", place.netloc.encode(), path, place.query, plain, body)
-        status, reply = _post(url, body, {name.decode(): value.decode() for name, value in signed})
+        headers = {name.decode(): value.decode() for name, value in signed}
+        status, reply = _post(url, body, headers, reach)
         found = _elements(reply)
         if status != 200:
             raise _refusal(url, status, found.get("Code"), {**material, **keys})
@@ -200,9 +220,9 @@ def _elements(document: bytes) -> dict[str, str]:
     return {item.tag.rpartition("}")[2]: (item.text or "").strip() for item in elements}
 
 
-def _post(url: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+def _post(url: str, body: bytes, headers: Mapping[str, str], reach: Reach) -> tuple[int, bytes]:
     try:
-        return web.exchange(url, body, headers)
+        return web.exchange(url, body, headers, ports=reach.ports)
     except web.WebError as error:
         raise MintError("retry", "unreachable", str(error)) from None
 

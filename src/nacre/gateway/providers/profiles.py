@@ -12,14 +12,13 @@ from nacre.gateway import listing
 from nacre.gateway.errors import (
     AlreadyExists,
     Conflict,
-    Exhausted,
     FailedPrecondition,
     Invalid,
     NotFound,
     Unavailable,
 )
 from nacre.gateway.providers import catalog
-from nacre.gateway.providers.records import PLATFORM, ProfileRecord
+from nacre.gateway.providers.records import PLATFORM, ProfileRecord, cited
 from nacre.gateway.requests import checked_name, workspace_of
 from nacre.gateway.rpc import Call, Routes
 from nacre.policy.model import Origin, PolicyError, Problem
@@ -29,7 +28,7 @@ from nacre.providers.load import parse_profile
 from nacre.providers.profile import Profile
 
 _MAX_BYTES = 1 << 20
-_MAX_PROFILES = 1000  # in a workspace
+_MAX_PROFILES = 1000  # in a request
 _ROLLOUT_SECONDS = 20
 
 
@@ -129,10 +128,10 @@ async def delete(
                 raise
             return pb.DeleteProviderProfileResponse(outcome=pb.DELETION_OUTCOME_ALREADY_ABSENT)
         if providers := await catalog.providers_of(change, record):
-            names = ", ".join(provider.name for provider in providers)
+            names = ", ".join(map(cited, providers))
             raise FailedPrecondition(f"profile '{record.name}' is in use: first delete {names}")
         change.delete(record)
-        what = f"profile {record.name} deleted by {call.caller.subject}"
+        what = f"profile {cited(record)} deleted by {call.caller.subject}"
         await gateway.providers.commit(change, [], what)
     return pb.DeleteProviderProfileResponse(outcome=pb.DELETION_OUTCOME_COMPLETED)
 
@@ -191,16 +190,19 @@ async def _store(
     call: Call, workspace: str, drafts: Sequence[Draft], replacing: str = "", expected: int = 0
 ) -> None:
     """All or none. Returns when running sandboxes have the change."""
-    gateway, local = call.gateway, call.caller.local
+    gateway, local, guest = call.gateway, call.caller.local, call.caller.guest
     async with gateway.lock:
         change, providers, names = gateway.store.change(), [], []
+        await gateway.tenancy.quotas.admit(
+            ProfileRecord, workspace, 0 if replacing else len(drafts)
+        )
         for source, text, profile, _ in drafts:
             assert profile
-            names.append(name := checked_name("profile", profile.id))
+            name = checked_name("profile", profile.id)
             if replacing:
                 old = await _imported(call, workspace, replacing)
                 _check_replacement(old, name, expected or profile.resource_version)
-                record = replace(old, text=text, source=source, local=local)
+                record = replace(old, text=text, source=source, local=local, guest=guest)
             elif await change.get(ProfileRecord, workspace, name):
                 raise AlreadyExists(
                     f"profile '{name}' already exists\n"
@@ -208,12 +210,17 @@ async def _store(
                 )
             else:
                 record = ProfileRecord(
-                    name=name, workspace=workspace, text=text, source=source, local=local
+                    name=name,
+                    workspace=workspace,
+                    text=text,
+                    source=source,
+                    local=local,
+                    guest=guest,
                 )
             providers += await catalog.providers_of(change, change.put(record))
-        if len(await change.all(ProfileRecord, workspace)) > _MAX_PROFILES:
-            raise Exhausted(f"a workspace has at most {_MAX_PROFILES} profiles")
+            names.append(cited(record))
         users = await gateway.providers.users(change, providers)
+        await gateway.tenancy.claim(change, call.caller, users)
         how = "updated" if replacing else "imported"
         what = f"profile {', '.join(names)} {how} by {call.caller.subject}"
         rollout = await gateway.providers.commit(change, users, what)

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from nacre.gateway.store import Record
+from nacre.gateway.store import DEFAULT_WORKSPACE, Record
 
 PLATFORM = ""  # the workspace of a profile that every workspace sees
 
@@ -30,6 +30,7 @@ class Refresh(msgspec.Struct, frozen=True, kw_only=True):
     due: float  # 0 while it waits for a person
     renewed: float = 0
     failure: Failure | None = None
+    guest: bool = False  # configured by one
 
 
 class ProviderRecord(Record, frozen=True, kw_only=True):
@@ -41,7 +42,8 @@ class ProviderRecord(Record, frozen=True, kw_only=True):
     keys: tuple[str, ...] = ()  # those names
     expires: dict[str, int] = msgspec.field(default_factory=dict)  # in milliseconds since 1970
     config: str = ""  # sealed, since a URL may hold a password
-    local: bool = False  # only the gateway's own user has written the config
+    local: bool = False  # only the gateway's own user has written the config, on its socket
+    guest: bool = False  # one has written it
     refresh: dict[str, Refresh] = msgspec.field(default_factory=dict)  # by the first of its keys
 
     def owner(self, field: str) -> str:
@@ -54,7 +56,14 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
 
     text: str
     source: str
-    local: bool  # written by the gateway's own user
+    local: bool  # written by the gateway's own user, on its socket
+    guest: bool = False
+
+
+def cited(record: ProviderRecord | ProfileRecord) -> str:
+    """For the gateway's log, in which two workspaces may have the same name."""
+    elsewhere = record.workspace not in (PLATFORM, DEFAULT_WORKSPACE)
+    return f"{record.workspace}/{record.name}" if elsewhere else record.name
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from nacre.gateway.errors import FailedPrecondition, Invalid, NotFound
 from nacre.gateway.providers import catalog, values
 from nacre.gateway.providers.keeper import PATIENCE
 from nacre.gateway.providers.minting import MintError, minter
-from nacre.gateway.providers.records import ProviderRecord, Refresh
+from nacre.gateway.providers.records import ProviderRecord, Refresh, cited
 from nacre.gateway.providers.renewal import due_after
 from nacre.gateway.requests import workspace_of
 from nacre.gateway.rpc import Call, Routes
@@ -40,11 +40,12 @@ async def configure(
     async with gateway.lock:
         change = gateway.store.change()
         provider = await change.require(ProviderRecord, workspace, request.provider)
-        profile = (await catalog.of_provider(change, provider)).profile
+        entry = await catalog.of_provider(change, provider)
+        profile, reach = entry.profile, gateway.providers.renewal.reach(call.caller.guest, entry)
         credential = values.credential_for(profile, key)
         settings = credential.refresh or {}
         try:
-            await asyncio.to_thread(minter, strategy, settings, material)
+            await asyncio.to_thread(minter, strategy, settings, material, reach)
         except MintError as error:
             raise Invalid(str(error)) from None
         due = time.time()
@@ -57,11 +58,12 @@ async def configure(
             material=sealed(gateway.cipher, material, provider.owner(key)),
             keys=(key, *(item.env_vars[0] for item in renewed_with(profile, credential)[1:])),
             due=due,
+            guest=call.caller.guest,
         )
         others = {k: v for k, v in provider.refresh.items() if k not in credential.env_vars}
         provider = change.put(replace(provider, refresh=others | {key: refresh}))
         users = await gateway.providers.users(change, [provider])
-        what = f"refresh of provider {provider.name} configured by {call.caller.subject}"
+        what = f"refresh of provider {cited(provider)} configured by {call.caller.subject}"
         await gateway.providers.commit(change, users, what)
     gateway.providers.renewal.changed.set()
     if due <= time.time():
@@ -109,7 +111,7 @@ async def delete(
         others = {name: refresh for name, refresh in provider.refresh.items() if name != key}
         change.put(replace(provider, refresh=others))
         users = await gateway.providers.users(change, [provider])
-        what = f"refresh of provider {provider.name} deleted by {call.caller.subject}"
+        what = f"refresh of provider {cited(provider)} deleted by {call.caller.subject}"
         rollout = await gateway.providers.commit(change, users, what)
     await rollout.wait(PATIENCE)
     return pb.DeleteProviderRefreshResponse(outcome=pb.DELETION_OUTCOME_COMPLETED)

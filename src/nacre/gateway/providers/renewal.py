@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from nacre.gateway.errors import Refusal, Unavailable
 from nacre.gateway.providers import catalog, values
-from nacre.gateway.providers.minting import Minted, MintError, minter, seconds
-from nacre.gateway.providers.records import Action, Failure, ProviderRecord, Refresh
+from nacre.gateway.providers.minting import Minted, MintError, Reach, minter, seconds
+from nacre.gateway.providers.records import Action, Failure, ProviderRecord, Refresh, cited
 from nacre.gateway.sandboxes.plans import Rollout
 from nacre.gateway.sandboxes.record import sealed, unsealed
 from nacre.policy.model import PolicyError
@@ -70,6 +70,12 @@ class Renewal:
         """Returns when an attempt has ended: a new one, or the one that is under way."""
         await asyncio.shield(self._begin(provider, key))
 
+    def reach(self, by_guest: bool, entry: catalog.Entry) -> Reach:
+        """Whoever wrote the profile chose the URL."""
+        allowed = self._gateway.tenancy.host.settings
+        held = by_guest or (entry.record and entry.record.guest)
+        return Reach(allowed.ports, allowed.aws_keys) if held else Reach()
+
     async def _begin_due(self) -> float | None:
         waits = []
         async with self._gateway.lock:  # or an attempt could end between the read and the look
@@ -109,13 +115,14 @@ class Renewal:
         if not (provider := await self._current(asked, key)):
             return
         refresh = provider.refresh[key]
-        profile = (await catalog.of_provider(gateway.store, provider)).profile
+        entry = await catalog.of_provider(gateway.store, provider)
+        profile, reach = entry.profile, self.reach(refresh.guest, entry)
         result: Minted | MintError
         try:
             settings = values.credential_for(profile, key).refresh or {}
             material = unsealed(gateway.cipher, refresh.material, provider.owner(key))
             result = await asyncio.get_running_loop().run_in_executor(
-                self._threads, lambda: minter(refresh.strategy, settings, material)()
+                self._threads, lambda: minter(refresh.strategy, settings, material, reach)()
             )
         except MintError as error:
             result = error
@@ -169,7 +176,7 @@ class Renewal:
         refresh = replace(refresh, due=now + pause if pause else 0, failure=failure)
         change = gateway.store.change()
         change.put(replace(provider, refresh=provider.refresh | {key: refresh}))
-        what = f"provider {provider.name} could not be renewed: {result}"
+        what = f"provider {cited(provider)} could not be renewed: {result}"
         gateway.events.emit(change, "", "config", what, failed=True)
         await change.commit()
         return None
@@ -199,5 +206,5 @@ class Renewal:
         change.put(replace(provider, expires=expires, refresh=provider.refresh | {key: renewed}))
         users = await gateway.providers.users(change, [provider])
         # After the first, a token only replaces another: no one sandbox may hold that up.
-        what, first = f"provider {provider.name} renewed", not refresh.renewed
+        what, first = f"provider {cited(provider)} renewed", not refresh.renewed
         return await gateway.providers.commit(change, users, what, check=first)

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from nacre.api import pb
 from nacre.gateway import listing
-from nacre.gateway.errors import Conflict, Exhausted, FailedPrecondition, Invalid, NotSupported
+from nacre.gateway.errors import Conflict, FailedPrecondition, Invalid, NotSupported
 from nacre.gateway.providers import attachments, catalog, profiles, refresh, values
 from nacre.gateway.providers.keeper import PATIENCE
-from nacre.gateway.providers.records import PLATFORM, ProfileRecord, ProviderRecord
+from nacre.gateway.providers.records import PLATFORM, ProfileRecord, ProviderRecord, cited
 from nacre.gateway.requests import (
     checked_annotations,
     checked_labels,
@@ -18,16 +18,13 @@ from nacre.gateway.requests import (
 )
 from nacre.gateway.rpc import Call, Routes
 
-_MAX_PROVIDERS = 1000  # in a workspace
-
 
 async def create(call: Call, request: pb.CreateProviderRequest) -> pb.ProviderResponse:
     gateway, given, workspace = call.gateway, request.provider, _workspace(request)
     name = checked_name("provider", given.metadata.name)
     async with gateway.lock:
         change = gateway.store.change()
-        if len(await change.all(ProviderRecord, workspace)) >= _MAX_PROVIDERS:
-            raise Exhausted(f"a workspace has at most {_MAX_PROVIDERS} providers")
+        await gateway.tenancy.quotas.admit(ProviderRecord, workspace)
         shared = not given.profile_workspace and await change.get(
             ProfileRecord, PLATFORM, given.type
         )
@@ -39,6 +36,7 @@ async def create(call: Call, request: pb.CreateProviderRequest) -> pb.ProviderRe
             profile=given.type,
             profile_workspace=PLATFORM if shared else workspace,
             local=call.caller.local,
+            guest=call.caller.guest,
         )
         profile = (await catalog.of_provider(change, record)).profile
         if profile.unsupported:
@@ -50,7 +48,7 @@ async def create(call: Call, request: pb.CreateProviderRequest) -> pb.ProviderRe
         record = values.with_config(gateway.cipher, record, profile, given.config)
         values.check_required(record, profile)
         record = change.put(record)
-        what = f"provider {name} created by {call.caller.subject}"
+        what = f"provider {cited(record)} created by {call.caller.subject}"
         await gateway.providers.commit(change, [], what)
     return pb.ProviderResponse(provider=values.provider_message(gateway.cipher, record))
 
@@ -98,10 +96,12 @@ async def update(call: Call, request: pb.UpdateProviderRequest) -> pb.ProviderRe
             labels=checked_labels(old.labels | dict(given.metadata.labels)),
             annotations=checked_annotations(old.annotations | dict(given.metadata.annotations)),
             local=old.local and (call.caller.local or not given.config),
+            guest=old.guest or (call.caller.guest and bool(given.config)),
         )
         record = change.put(record)
         users = await gateway.providers.users(change, [record])
-        what = f"provider {record.name} updated by {call.caller.subject}"
+        await gateway.tenancy.claim(change, call.caller, users if given.config else ())
+        what = f"provider {cited(record)} updated by {call.caller.subject}"
         rolled = await gateway.providers.roll(change, users, record, "update", what)
     await rolled.rollout.wait(PATIENCE)
     return pb.ProviderResponse(
@@ -124,7 +124,7 @@ async def delete(call: Call, request: pb.DeleteProviderRequest) -> pb.DeleteProv
                 f"  detach it first: nacre sandbox provider detach {users[0]} {record.name}"
             )
         change.delete(record)
-        what = f"provider {record.name} deleted by {call.caller.subject}"
+        what = f"provider {cited(record)} deleted by {call.caller.subject}"
         await gateway.providers.commit(change, [], what)
     return pb.DeleteProviderResponse(outcome=pb.DELETION_OUTCOME_COMPLETED)
 

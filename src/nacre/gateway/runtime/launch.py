@@ -5,10 +5,11 @@ import hashlib
 import os
 
 from nacre.channel.link import Link, listen_at
-from nacre.drivers.limits import Limits
+from nacre.drivers.limits import COUNTED, Limits
 from nacre.drivers.native import diagnose
 from nacre.drivers.native.cgroups import Cgroups
 from nacre.drivers.native.layout import layout_fields
+from nacre.drivers.spec import DriverError
 from nacre.gateway.runtime.children import Child
 from nacre.gateway.runtime.folder import Folder, Run
 from nacre.gateway.runtime.prepare import Prepared
@@ -22,9 +23,11 @@ def begin(
     prepared: Prepared,
     folder: Folder,
     limits: Limits,
+    required: bool,
     notes: list[str],
 ) -> None:
-    """From now on the folder's sockets listen. `limits` are those that need our cgroups."""
+    """From now on the folder's sockets listen. `limits` are those that need our cgroups.
+    Unless they are `required`, one that is not enforced is only noted."""
     with contextlib.ExitStack() as copies:
         paths = [folder.attach, *[folder.elsewhere] * prepared.run.elsewhere]
         listeners = [copies.enter_context(listen_at(path)).fileno() for path in paths]
@@ -34,8 +37,10 @@ def begin(
             doors, (keeper, held) = groups.doors, groups.hand_over()
             Child(keeper, os.pidfd_open(keeper))  # reaped when it ends
             notes += groups.notes
-        for fd in (*doors, *held):
-            copies.callback(os.close, fd)
+            for fd in (*doors, *held):
+                copies.callback(os.close, fd)
+            if required and groups.unenforced:
+                raise DriverError("\n".join([*groups.unenforced, COUNTED]))
         link.send(
             "layout",
             [*listeners, *doors, *held],

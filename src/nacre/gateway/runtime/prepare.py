@@ -60,6 +60,8 @@ def prepare(
     shell = next(
         (s for s in _SHELLS if view.has(view.sides.resolve(s).real) and view.sides.mode(s)), ""
     )
+    if plan.limits_required:
+        table.require_limits(plan.driver, spec, outside)
     tokens = new_tokens()
     more, tty = table.more_layout(plan.driver, spec, outside), plan.tty or not plan.command
     run = Run(tokens, roots, view, texts, env, cwd, tty, guide, shell, bool(more.get("elsewhere")))
@@ -107,8 +109,10 @@ def with_grants(plan: Plan, grants: Grants, places: Places, devices: list[PathGr
 def _require_image(plan: Plan, folder: Folder) -> None:
     """The cache may have been emptied, and a kept layer fits only the image that it was made on."""
     if (image := plan.image) and not os.path.isdir(image.root):
+        ports = (plan.policy.host_ports or ()) if image.anonymous else None
         try:
-            table.find_image(plan.driver, image.reference, plan.outside, Progress(lambda _: None))
+            quiet = Progress(lambda _: None)
+            table.find_image(plan.driver, image.reference, plan.outside, quiet, ports=ports)
             cause = "" if os.path.isdir(image.root) else "that is now another image"
         except DriverError as error:
             cause = str(error)
@@ -135,10 +139,10 @@ def _places(plan: Plan, state: str) -> Places:
         broad = host.allow_broad_workdir or not host.workdir
         places = find_places(host.workdir or "/", host.environ, broad)
         places = places if host.workdir else places._replace(work=NO_WORKDIR)
-    private = {state, *places.private}
+    private = {state, *places.private, *plan.private}
     for environ in (os.environ, plan.outside):
         private |= {state_folder(environ), *private_folders(environ)}
-    return places._replace(private=tuple(sorted(private - {places.state})))
+    return places._replace(private=tuple(sorted(private - {places.state})), allowed=plan.allowed)
 
 
 def _paths(policy: Policy) -> set[tuple[str, bool]]:

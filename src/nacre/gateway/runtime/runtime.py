@@ -30,6 +30,7 @@ from nacre.policy.model import Origin, Policy, PolicyError, Problem
 from nacre.supervisor.tripped import Tripped, forget_trip, kept_trip
 from nacre.supervisor.trust import TrustError
 from nacre.workspace.paths import WorkspaceError, names_in
+from nacre.workspace.view import View
 
 if TYPE_CHECKING:
     from nacre.gateway.runtime.cluster import InCluster
@@ -99,6 +100,14 @@ class Runtime:
             *(self._cluster.known if self._cluster else ()),
         }
         return sorted(filter(ID.fullmatch, ids))
+
+    def is_live(self, sandbox_id: str) -> bool:
+        return sandbox_id in self._live
+
+    def view(self, sandbox_id: str) -> View | None:
+        """Of its present run on this machine, which may be an earlier gateway's."""
+        run = self._folder(sandbox_id).read().run
+        return run.view if run else None
 
     def last_output(self, sandbox_id: str) -> LastOutput | None:
         return self._folder(sandbox_id).last_output()
@@ -210,7 +219,8 @@ class Runtime:
             supervision = LocalSupervision(self._shared, folder, record, launcher)
             box = self._adopt(folder, supervision, prepared.run)
             folder.write(record)
-            launch.begin(launcher, link, prepared, folder, limits if native else Limits(), notes)
+            ours = limits if native else Limits()
+            launch.begin(launcher, link, prepared, folder, ours, plan.limits_required, notes)
             box.notes += notes
             await supervision.begin()  # it starts beside the building
             if native:  # and reads its orders. Another driver could outlast their time limit.

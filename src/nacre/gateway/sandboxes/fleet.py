@@ -97,6 +97,7 @@ class Sandboxes:
             if (record.workspace, record.name) in self._lives:
                 raise AlreadyExists(f"sandbox '{record.name}' already exists")
             await check_parent(gateway.store, record)
+            await gateway.tenancy.quotas.admit_sandbox(record, new=True)
             change = gateway.store.change()
             new = change.put(record)
             warnings = await gateway.policies.first(change, new, policy, source)

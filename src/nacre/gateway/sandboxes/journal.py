@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nacre.gateway.errors import FailedPrecondition, NotFound, Unavailable
 from nacre.gateway.sandboxes.plans import Planned
-from nacre.gateway.sandboxes.record import Phase, SandboxRecord, Status
+from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
 from nacre.gateway.sandboxes.restarts import after_exit
 
 if TYPE_CHECKING:
@@ -97,6 +97,8 @@ class Journal:
                 raise FailedPrecondition(f"sandbox '{self._name}' is being deleted")
             record, change = await self.record(), gateway.store.change()
             status = edit(record)
+            if record.status.phase in AT_REST and status.phase == Phase.STARTING:
+                await gateway.tenancy.quotas.admit_sandbox(record, new=False)
             if tried:
                 await gateway.policies.settled(change, record, tried.policy, error)
                 if not error:

@@ -68,7 +68,7 @@ async def new_record(
         raise Invalid(f"a sandbox has at most {_MAX_PROVIDERS} providers")
     cpu, memory = inline_limits(spec.template)
     environment = checked_environment({**spec.template.environment, **spec.environment})
-    source = None
+    source, guest, tenancy = None, call.caller.guest, call.gateway.tenancy
     if create.workload_template:
         if cpu or memory or environment or asked != Placement():
             raise Invalid(
@@ -78,7 +78,9 @@ async def new_record(
         template = await call.gateway.store.require(Template, workspace, create.workload_template)
         environment = unsealed(cipher, template.environment, template.id)
         cpu, memory, source = template.cpu, template.memory, (template.name, template.version)
-        asked = template.placement
+        asked, guest = template.placement, guest or template.guest
+    ports = tenancy.admit_placement(asked) if guest else None
+    cpu, memory = tenancy.quotas.limits_of(workspace, cpu, memory)
     sandbox_id = str(uuid.uuid4())
     record = SandboxRecord(
         id=sandbox_id,
@@ -100,11 +102,13 @@ async def new_record(
             template=source,
             parent=request.parent,
             gpu=asked.gpu,
+            guest=guest,
+            default_image=asked.image in ("", call.gateway.config.image),
         ),
         status=Status(since=time.time()),
     )
     environ = record.spec.host.environ if record.spec.host else {}
-    driver, image = await settled(call, asked, environ, tell, pull)
+    driver, image = await settled(call, asked, environ, tell, pull, ports)
     return replace(record, spec=replace(record.spec, driver=driver, image=image))
 
 

@@ -52,9 +52,14 @@ def checked_placement(
 
 
 async def settled(
-    call: Call, asked: Placement, caller: Mapping[str, str], tell: Tell | None, pull: bool
+    call: Call,
+    asked: Placement,
+    caller: Mapping[str, str],
+    tell: Tell | None,
+    pull: bool,
+    ports: tuple[int, ...] | None,
 ) -> tuple[str, Image | None]:
-    """The driver, and the image, which is in the cache from then on."""
+    """The driver, and the image, which is in the cache from then on. With `ports`, anonymous."""
     config = call.gateway.config
     driver, reference = asked.driver or config.driver, asked.image or config.image
     _require(driver, asked.gpu)
@@ -67,7 +72,8 @@ async def settled(
 
     def fetch() -> None:
         try:
-            found.set_result(table.find_image(driver, reference or None, environ, progress, pull))
+            image = table.find_image(driver, reference or None, environ, progress, pull, ports)
+            found.set_result(image)
         except Exception as error:
             found.set_exception(error)
 

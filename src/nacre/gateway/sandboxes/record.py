@@ -54,6 +54,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     driver: str = NATIVE
     image: Image | None = None
     gpu: bool = False
+    guest: bool = False  # made by somebody else than the gateway's own user
+    default_image: bool = False  # the gateway chose it
 
 
 class Quarantine(msgspec.Struct, frozen=True):

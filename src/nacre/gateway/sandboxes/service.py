@@ -60,6 +60,10 @@ async def _launch(
         doubts += map(str, (await asyncio.to_thread(image_policy, image))[1])
         text = await asyncio.to_thread(read_text, image.root + image.policy)
         source = f"{image.reference}:{image.policy}"
+        call.gateway.interceptors.image_policy(text, source)
+    if record.spec.guest:
+        parsed = await call.gateway.policies.parse(text, source)
+        call.gateway.tenancy.admit_middleware(parsed.policy)
     life, starting, warnings = await call.gateway.sandboxes.create(
         record, text, source, request.approval_mode
     )

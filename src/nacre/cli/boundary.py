@@ -1,13 +1,12 @@
 """`nacre boundary`: the most that any sandbox of the gateway, or of a workspace, may be given."""
 
 import argparse
-import os
 from typing import Any
 
 from nacre.api import pb
 from nacre.cli import client, commands, output
 from nacre.cli.parser import Once
-from nacre.sdk import registry
+from nacre.sdk.connection import Connection
 from nacre.sdk.documents import boundary_request
 
 
@@ -35,16 +34,17 @@ def _add_global(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--global", dest="everywhere", action="store_true", help=about)
 
 
-def _of_workspace(args: argparse.Namespace) -> bool:
-    named = "workspace" in args or registry.variable(os.environ, "WORKSPACE")
-    return bool(named) and not args.everywhere
+def _connect(args: argparse.Namespace) -> tuple[Connection, bool]:
+    """Also whether the boundary meant is a workspace's."""
+    connection = client.connect(args)
+    return connection, connection.named_workspace and not args.everywhere
 
 
 def _set(args: argparse.Namespace) -> None:
-    connection = client.connect(args)
+    connection, own = _connect(args)
     request = boundary_request(args.policy, args.provider)
     request.workspace_scope.CopyFrom(connection.scope)
-    request.of_workspace = _of_workspace(args)
+    request.of_workspace = own
     reply = connection.rpc.SetBoundary(request)
     if not output.structured(args.output, _shape(reply)):
         output.done(f"Set {_title(reply)}")
@@ -52,11 +52,9 @@ def _set(args: argparse.Namespace) -> None:
 
 
 def _get(args: argparse.Namespace) -> None:
-    connection = client.connect(args)
+    connection, own = _connect(args)
     request = pb.GetBoundaryRequest(
-        list_exceeding=not args.policy_only,
-        workspace_scope=connection.scope,
-        of_workspace=_of_workspace(args),
+        list_exceeding=not args.policy_only, workspace_scope=connection.scope, of_workspace=own
     )
     reply = connection.rpc.GetBoundary(request)
     shape = _shape(reply)
@@ -81,7 +79,7 @@ def _get(args: argparse.Namespace) -> None:
 
 
 def _delete(args: argparse.Namespace) -> None:
-    connection, own = client.connect(args), _of_workspace(args)
+    connection, own = _connect(args)
     if not args.yes:
         where = f" in workspace {connection.scope.workspace}" if own else ""
         output.confirm(f"Lift the boundary for every sandbox{where}?")

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     commands.add_repeatable(sub, "--label", "KEY=VALUE", "cannot be changed later")
     commands.add_output(sub)
 
-    sub = commands.command(parser, "get", "show a workspace", _get)
+    sub = commands.command(parser, "get", "show a workspace, and its use of its quota", _get)
     sub.add_argument("name", metavar="WORKSPACE")
     commands.add_output(sub)
 
@@ -49,9 +49,11 @@ def _create(args: argparse.Namespace) -> None:
 
 
 def _get(args: argparse.Namespace) -> None:
-    request = pb.GetWorkspaceRequest(name=args.name)
-    shape = _shape(client.connect(args).rpc.GetWorkspace(request).workspace)
-    if not output.structured(args.output, shape):
+    rpc, scope = client.connect(args).rpc, pb.WorkspaceSelector(workspace=args.name)
+    shape = _shape(rpc.GetWorkspace(pb.GetWorkspaceRequest(name=args.name)).workspace)
+    uses = rpc.GetQuota(pb.GetQuotaRequest(workspace_scope=scope)).uses
+    quota = {use.resource: {"used": use.used, "limit": use.limit or None} for use in uses}
+    if not output.structured(args.output, shape | {"quota": quota}):
         output.say("Workspace:")
         lines = [
             ("Name", shape["name"]),
@@ -61,6 +63,9 @@ def _get(args: argparse.Namespace) -> None:
             ("Labels", shapes.joined(shape["labels"])),
         ]
         output.fields(lines, "  ")
+        output.say("\nIn use:")
+        shown = ((use.resource, " of ".join(filter(None, (use.used, use.limit)))) for use in uses)
+        output.fields(shown, "  ")
 
 
 def _list(args: argparse.Namespace) -> None:

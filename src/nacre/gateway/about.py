@@ -5,10 +5,10 @@ import os
 from nacre import __version__
 from nacre.api import pb
 from nacre.gateway.errors import Denied
+from nacre.gateway.oidc.config import ADMIN_ROLE
 from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.sandboxes.record import SandboxRecord
 
-_ADMIN = "openshell-admin"
 _PUSH_SECONDS = 10
 
 
@@ -19,8 +19,8 @@ async def health(call: Call, request: pb.HealthRequest) -> pb.HealthResponse:
 async def whoami(call: Call, request: pb.GetCurrentUserRequest) -> pb.GetCurrentUserResponse:
     caller = call.caller
     roles = list(caller.roles)
-    if caller.standing == "admin" and caller.provider != "oidc" and _ADMIN not in roles:
-        roles.append(_ADMIN)  # which the socket, or a certificate with no role, makes it
+    if caller.standing == "admin" and caller.provider != "oidc" and ADMIN_ROLE not in roles:
+        roles.append(ADMIN_ROLE)  # which the socket, or a certificate with no role, makes it
     return pb.GetCurrentUserResponse(
         subject=caller.subject,
         display_name=caller.display_name or caller.subject,

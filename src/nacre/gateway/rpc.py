@@ -35,6 +35,12 @@ class Caller(NamedTuple):
     roles: tuple[str, ...] = ()  # as the identity provider names them
     scopes: tuple[str, ...] | None = None  # None: scopes are not checked
     expires: float = 0  # when its credential does, in seconds since 1970; 0 for never
+    exported: bool = False  # on the loopback listener, with a certificate of our own user's
+
+    @property
+    def guest(self) -> bool:
+        """Anyone but the gateway's own user."""
+        return not (self.local or self.exported)
 
 
 class Call(NamedTuple):

@@ -31,7 +31,7 @@ class Denials:
         if _sampled(self._all, _ALL):
             change = self._gateway.store.change()
             record = denial_record(subject, method, workspace, reason, count)
-            self._gateway.events._add(change, "", record)
+            self._gateway.events.add(change, "", record)
             await change.commit()
 
 

@@ -63,6 +63,7 @@ async def admitted(call: Call, what: str, need: Need) -> AsyncIterator[None]:
             raise Denied(why) if call.caller.subject else Unauthenticated(why)
         if need.workspace:
             workspaces.get(need.workspace)
+            await call.gateway.tenancy.use(call.caller, need.workspace, need.sandbox)
         yield
     except Denied as denial:
         await workspaces.denials.record(call.caller.subject, what, need.workspace, str(denial))

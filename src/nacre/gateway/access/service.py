@@ -47,6 +47,11 @@ async def delete(call: Call, request: pb.DeleteWorkspaceRequest) -> pb.DeleteWor
     return pb.DeleteWorkspaceResponse(outcome=await _outcome(work, request.allow_missing))
 
 
+async def get_quota(call: Call, request: pb.GetQuotaRequest) -> pb.GetQuotaResponse:
+    uses = await call.gateway.tenancy.quotas.usage(workspace_of(request.workspace_scope))
+    return pb.GetQuotaResponse(uses=(pb.QuotaUse(**use._asdict()) for use in uses))
+
+
 async def add_member(
     call: Call, request: pb.AddWorkspaceMemberRequest
 ) -> pb.AddWorkspaceMemberResponse:
@@ -108,6 +113,7 @@ ROUTES: Routes = {
     "GetWorkspace": get,
     "ListWorkspaces": list_,
     "DeleteWorkspace": delete,
+    "GetQuota": get_quota,
     "AddWorkspaceMember": add_member,
     "RemoveWorkspaceMember": remove_member,
     "ListWorkspaceMembers": list_members,

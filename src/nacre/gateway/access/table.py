@@ -21,6 +21,7 @@ class Need(NamedTuple):
     role: Role
     scopes: tuple[str, ...] = ()
     workspace: str = ""  # the one that the call is about, if any
+    sandbox: str = ""  # the one that it gets into, starts or changes
 
 
 STRANGER, SIGNED_IN, USER, MEMBER, ADMIN, PLATFORM = Role
@@ -40,6 +41,7 @@ ROWS: dict[str, tuple[Role, str]] = {
     "DeleteWorkspace": (PLATFORM, "workspace:write"),
     "ListWorkspaces": (USER, "workspace:read"),
     "GetWorkspace": (MEMBER, "workspace:read"),
+    "GetQuota": (MEMBER, "workspace:read"),
     "ListWorkspaceMembers": (MEMBER, "workspace:read"),
     "AddWorkspaceMember": (ADMIN, "workspace:write"),
     "RemoveWorkspaceMember": (ADMIN, "workspace:write"),
@@ -115,6 +117,8 @@ ROWS: dict[str, tuple[Role, str]] = {
 }
 
 _GATEWAY_WIDE = ("global", "global_policy", "gateway_log")
+_BY_NAME = ("StartSandbox", "ResumeSandbox", "ReleaseSandbox")
+_LEAVE_NOTHING = ("RejectProposal", "ClearProposals")  # in the sandbox that they name
 
 
 def need_of(method: str, request: Any) -> Need:
@@ -129,27 +133,37 @@ def need_of(method: str, request: Any) -> Need:
         role, scopes = ADMIN, (*scopes, "config:write")
     if method == "AddWorkspaceMember" and request.role == pb.WORKSPACE_ROLE_ADMIN:
         role = PLATFORM
-    workspace = _workspace(request)
-    return Need(role if workspace else PLATFORM, scopes, workspace)
+    request = _inner(request)
+    if not (workspace := _workspace(request)):
+        return Need(PLATFORM, scopes)
+    uses = scope.endswith(":write") and method not in _LEAVE_NOTHING
+    sandbox = getattr(request, "name" if method in _BY_NAME else "sandbox", "") if uses else ""
+    return Need(role, scopes, workspace, sandbox)
+
+
+def _inner(request: Any) -> Any:
+    """The part that says where the call goes."""
+    match request.DESCRIPTOR.name:
+        case "TcpForwardFrame":
+            return request.init
+        case "FetchImageRequest":
+            return request.launch.create
+        case "LaunchSandboxRequest":
+            return request.create
+        case "ExecSandboxInput" | "UploadInput":
+            return request.start
+        case "ProcessInput":
+            return request.attach if request.HasField("attach") else request.exec
+    return request
 
 
 def _workspace(request: Any) -> str:
     match request.DESCRIPTOR.name:
         case "GetWorkspaceRequest":
             return str(request.name)
-        case "TcpForwardFrame":
-            return str(request.init.workspace)
-        case "FetchImageRequest":
-            request = request.launch.create
-        case "LaunchSandboxRequest":
-            request = request.create
-        case "ExecSandboxInput" | "UploadInput":
-            request = request.start
-        case "ProcessInput":
-            request = request.attach if request.HasField("attach") else request.exec
-        case "SetBoundaryRequest" | "GetBoundaryRequest" | "DeleteBoundaryRequest":
-            if not request.of_workspace:
-                return ""
-    if any(getattr(request, flag, False) for flag in _GATEWAY_WIDE):
+        case "TcpForwardInit":
+            return str(request.workspace)
+    wide = any(getattr(request, flag, False) for flag in _GATEWAY_WIDE)
+    if wide or not getattr(request, "of_workspace", True):
         return ""
     return str(request.workspace_scope.workspace)

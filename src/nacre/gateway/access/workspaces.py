@@ -64,9 +64,6 @@ class Workspaces:
             members = await store.all(Member, record.name, record.id)
             space.members = {m.subject: m for m in members if m.name.startswith(self._prefix)}
 
-    async def close(self) -> None:
-        pass
-
     def role(self, caller: Caller, workspace: str) -> Role:
         if caller.standing == "admin":
             return Role.PLATFORM

@@ -49,6 +49,7 @@ class Limits:
         self._answers = Remembered[tuple[str, ...]](_REMEMBERED)
 
     async def admit_start(self, view: View, sandbox: SandboxRecord, plan: Plan) -> None:
+        await self._gateway.tenancy.admit_start(sandbox, plan)  # first: a proof reads the host
         for boundary in await boundaries_of(view, sandbox.workspace):
             await self._within_boundary(plan, boundary)
         for ancestor in await ancestors(view, sandbox):
@@ -56,6 +57,7 @@ class Limits:
 
     async def admit_running(self, view: View, sandbox: SandboxRecord, plan: Plan) -> None:
         """For each push: an ancestor may have changed, or a setting or login on the host."""
+        await self._gateway.tenancy.admit_running(sandbox, plan)
         for boundary in await boundaries_of(view, sandbox.workspace):
             if sandbox.id not in boundary.excused:
                 await self._within_boundary(await self._running(view, sandbox, plan), boundary)
@@ -67,6 +69,7 @@ class Limits:
     ) -> None:
         """A sandbox that is outside already may be narrowed. An ancestor whose id is in
         `also_changed` refuses nothing: the push stops those that it no longer covers."""
+        await self._gateway.tenancy.admit_change(view, sandbox)
         boundaries = await boundaries_of(view, sandbox.workspace)
         above = [each for each in await ancestors(view, sandbox) if each.id not in also_changed]
         if not (boundaries or above):

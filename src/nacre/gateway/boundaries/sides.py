@@ -59,7 +59,8 @@ def sandbox_side(plan: Plan) -> Side:
     added = [g for g in added if is_hosts(g.path, composed.places)]
     # An image's files are the sandbox's own, like its /tmp.
     named = [g for g in policy.paths if not plan.image or g.path in STANDARD_DEVICES]
-    policy = policy._replace(paths=(*named, *devices), sandbox="")  # so that twins share a proof
+    policy = policy._replace(paths=(*named, *devices))
+    policy = policy._replace(sandbox="", host_ports=None)  # so that twins share a proof
     writable = writable_folders(policy, places)
     side = Side(effective(policy, grants.profiles), added, places, writable, composed.places.sides)
     return _with_files(side, places)

@@ -44,10 +44,16 @@ class Result(NamedTuple):
 _Make = Callable[[SandboxRecord, Parsed, int], Awaitable[tuple[Parsed, list[str]]]]
 
 
-async def set_policy(call: Call, request: Request, text: str, source: str) -> Result:
-    policies = call.gateway.policies
-    new = await policies.parse(text, source)
+async def _parsed(call: Call, text: str, source: str) -> Parsed:
+    new = await call.gateway.policies.parse(text, source)
+    if call.caller.guest:  # first, since validating runs the middleware's code
+        call.gateway.tenancy.admit_middleware(new.policy)
     await call.gateway.middlewares.validate(new.policy)
+    return new
+
+
+async def set_policy(call: Call, request: Request, text: str, source: str) -> Result:
+    policies, new = call.gateway.policies, await _parsed(call, text, source)
 
     async def make(sandbox: SandboxRecord, old: Parsed, _: int) -> tuple[Parsed, list[str]]:
         warnings = [str(warning) for warning in new.warnings]
@@ -118,8 +124,7 @@ async def _submit(call: Call, change: Change, history: History, new: Parsed) -> 
 
 async def set_global(call: Call, text: str, source: str) -> Result:
     gateway = call.gateway
-    new = await gateway.policies.parse(text, source)
-    await gateway.middlewares.validate(new.policy)
+    new = await _parsed(call, text, source)
     refuse_provided(list(new.provided))
     for endpoint in (e for rule in new.policy.rules for e in rule.endpoints):
         if endpoint.credential_binding:
@@ -127,6 +132,7 @@ async def set_global(call: Call, text: str, source: str) -> Result:
             raise PolicyError(Problem(endpoint.origin, "", message, "remove it"))
 
     async def write(change: Change, history: History) -> tuple[History, int]:
+        await gateway.tenancy.admit_global(change, call.caller, new.policy)
         if not history.latest or history.latest.hash != new.hash:
             history = await _submit(call, change, history, new)
             history = change.put(history.marked(history.revision(0).number, "loaded"))

@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from nacre.api import pb
+from nacre.gateway.config import Config
 from nacre.gateway.console import calls, logins, service, views
-from nacre.gateway.errors import Denied, NotSupported
+from nacre.gateway.errors import Denied
 from nacre.gateway.rpc import Call, Caller
 from tests.lab import namespaces, need
 from tests.lab.gateway import eventually
@@ -191,8 +192,9 @@ def test_with_no_browser_the_command_prints_a_link(gateway):
 
 
 def test_a_caller_from_another_machine_cannot_open_it():
+    call = Call(SimpleNamespace(config=Config(1)), ALICE)
     with pytest.raises(Denied, match="own machine"):
-        asyncio.run(service.open_console(Call(None, ALICE), pb.OpenConsoleRequest()))
+        asyncio.run(service.open_console(call, pb.OpenConsoleRequest()))
 
 
 def test_no_sandbox_reaches_the_console(fresh_gateway):
@@ -297,14 +299,12 @@ def test_a_decision_goes_to_the_apis_handler_as_the_person_who_signed_in(monkeyp
         seen.append((call.caller, request.workspace_scope.workspace, request.review_token))
         return pb.DecideProposalResponse(proposal=pb.Proposal(id=request.id, status="approved"))
 
-    call = Call(SimpleNamespace(spawn=asyncio.create_task), ALICE)
-    monkeypatch.setattr(calls, "ROUTES", {"nacre.v1.Advisor/ApproveProposal": handler})
+    visit = calls.Visit(Call(SimpleNamespace(spawn=asyncio.create_task), ALICE), "lab")
+    monkeypatch.setattr(calls, "ROUTES", {"ApproveProposal": handler})
 
-    reply = asyncio.run(views.approve(call, views.Approval("coder", "7", "reviewed")))
+    reply = asyncio.run(views.approve(visit, views.Approval("coder", "7", "reviewed")))
 
-    assert (reply["proposal"]["id"], seen) == ("7", [(ALICE, "default", "reviewed")])
-    with pytest.raises(NotSupported):
-        asyncio.run(views.reject(call, views.Rejection("coder", "7")))
+    assert (reply["proposal"]["id"], seen) == ("7", [(ALICE, "lab", "reviewed")])
 
 
 def test_a_gateway_loads_no_web_framework_until_the_console_is_opened():

@@ -25,8 +25,7 @@ def connect(args: argparse.Namespace, start: bool = True) -> "Connection":
         start=start,
     )
     target = connection.target
-    insecure = registry.variable(os.environ, "GATEWAY_INSECURE") or "0"
-    if not target.is_local and insecure.lower() not in ("0", "false", "no", "off"):
+    if not target.is_local and registry.switched_on(os.environ, "GATEWAY_INSECURE"):
         raise output.Failure("GATEWAY_INSECURE is not supported: a gateway is always verified")
     if getattr(args, "verbose", 0):
         output.note(f"gateway '{target.name}' at {target.endpoint}")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import socket
+import sys
 import webbrowser
 from urllib.parse import urlsplit
 
@@ -19,14 +20,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     commands.handle(parser, _console)
 
 
+def has_browser() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, _SCREENS))
+
+
 def _console(args: argparse.Namespace) -> None:
     rpc = client.connect(args).rpc
-    if not (args.no_browser or args.tunnel) and any(map(os.environ.get, _SCREENS)):
+    if not (args.no_browser or args.tunnel) and has_browser():
         link = rpc.OpenConsole(pb.OpenConsoleRequest(same_user=True))
         if webbrowser.open(link.url):
             output.done("Opened the console in your browser. For a link instead, add --no-browser")
             return
     link = rpc.OpenConsole(pb.OpenConsoleRequest())
+    if not link.expires_in_seconds:  # a team's console, with its own sign-in
+        return output.say(link.url)
     if args.tunnel:
         at = urlsplit(link.url)
         output.note("On the machine with the browser, run:")

@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from nacre.api import pb
 from nacre.api.local import gateway_folder, xdg_folder
 from nacre.cli import client, commands, gateway_serve, output, registrations, shapes
-from nacre.cli.parser import refuse_flags
 from nacre.sdk import local, registry
 from nacre.sdk.connection import Connection
 
@@ -29,21 +28,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     place = add.add_mutually_exclusive_group()
     place.add_argument("--local", action="store_true", help="it runs on this machine")
     place.add_argument("--remote", metavar="USER@HOST", help="a note of where it runs")
-    refuse_flags(add, "--oidc-issuer", "--oidc-client-id", "--oidc-audience", "--oidc-scopes")
+    add.add_argument("--ca", metavar="FILE", help="trust this CA for it, and not the system's")
+    add.add_argument("--oidc-issuer", metavar="URL", help="sign in at this identity provider")
+    add.add_argument("--oidc-client-id", metavar="ID", help="default: openshell-cli")
+    add.add_argument("--oidc-audience", metavar="NAME", help="for a provider that must be told")
+    add.add_argument("--oidc-scopes", metavar="'A B'", help="default: profile offline_access")
+    for name, about, run in (
+        ("login", "sign in to a gateway that uses OIDC", _login),
+        ("logout", "sign out of it", _logout),
+    ):
+        command = commands.command(parser, name, about, run)
+        command.add_argument("name", nargs="?", metavar="GATEWAY", help="default: the active one")
 
     select = commands.command(parser, "select", "choose the active gateway", _select)
     select.add_argument("name", nargs="?", metavar="GATEWAY", help="default: ask")
     commands.add_output(commands.command(parser, "list", "list registered gateways", _list))
-    remove = commands.command(parser, "remove", "forget a gateway and its certificates", _remove)
+    remove = commands.command(parser, "remove", "forget a gateway and its credentials", _remove)
     remove.add_argument("name", nargs="?", metavar="GATEWAY", help="default: the active one")
     commands.add_output(commands.command(parser, "info", "show its version and drivers", _info))
     commands.command(parser, "stop", "end the local gateway; its sandboxes run on", _stop)
-    commands.command(parser, "export-openshell", "let OpenShell's SDKs find this one", _export)
+    export = commands.command(parser, "export-openshell", "let OpenShell's SDKs find it", _export)
+    export.add_argument("name", nargs="?", metavar="GATEWAY", help="default: the local one")
 
-    gateway_serve.configure(commands.group(parser, "serve", "run a gateway in the foreground"))
-    about = "make a client certificate for a gateway that runs here"
-    gateway_serve.configure_certificate(commands.group(parser, "issue-certificate", about))
-    commands.refuse_commands(parser, "login", "logout", "start", "destroy")
+    gateway_serve.configure(parser)
+    commands.refuse_commands(parser, "start", "destroy")
 
 
 def _add(args: argparse.Namespace) -> None:
@@ -55,18 +63,58 @@ def _add(args: argparse.Namespace) -> None:
         raise output.Failure(f"there is a gateway named '{name}' already: choose another --name")
     source = args.certificates or (args.local and registry.variable(os.environ, "LOCAL_TLS_DIR"))
     placed = all((folder / "mtls" / file).exists() for file in registry.MTLS_FILES)
-    if not (source or placed or args.local or args.remote):
+    oidc, fresh = _oidc(args), not folder.exists()
+    if not (oidc or source or placed or args.local or args.remote):
         raise output.Failure(
-            "logging in through a browser is not supported: add --certificates DIR\n"
+            "an edge proxy's login is not supported: add --oidc-issuer URL or --certificates DIR\n"
             "on the gateway's machine, `nacre gateway issue-certificate NAME --out DIR` makes them"
         )
     certificates = registrations.read_certificates(Path(source)) if source else {}
-    remote = {"remote_host": args.remote} if args.remote else {}
-    registrations.register(folder, endpoint, certificates, {"is_remote": not args.local} | remote)
+    if args.ca is not None:
+        certificates["ca.crt"] = registrations.read_pem(Path(args.ca))
+    more = oidc | ({"remote_host": args.remote} if args.remote else {})
+    registrations.register(folder, endpoint, certificates, {"is_remote": not args.local} | more)
+    if oidc:
+        try:
+            _login(argparse.Namespace(name=name))
+        except BaseException:  # so that the command can be corrected and run again
+            shutil.rmtree(folder) if fresh else (folder / "metadata.json").unlink()
+            raise
     registrations.activate(registry.config_folder(os.environ), name)
     output.done(f"Gateway '{name}' added and set as active")
-    if not (source or placed):
+    if not (oidc or source or placed):
         output.warn(f"it needs ca.crt, tls.crt and tls.key in {folder / 'mtls'}")
+
+
+def _oidc(args: argparse.Namespace) -> dict[str, str]:
+    """What `metadata.json` says of it."""
+    given = {key: v for key, v in vars(args).items() if key.startswith("oidc_") and v is not None}
+    if not given:
+        return {}
+    from nacre.api.oauth import DEFAULT_CLIENT, is_https
+
+    if not is_https(args.oidc_issuer or ""):
+        args.error("signing in needs --oidc-issuer, with an https:// URL")
+    return {"auth_mode": "oidc", "oidc_client_id": DEFAULT_CLIENT} | given
+
+
+def _login(args: argparse.Namespace) -> None:
+    from nacre.cli.login import login
+
+    login(_target(args))
+
+
+def _logout(args: argparse.Namespace) -> None:
+    from nacre.cli.login import logout
+
+    logout(_target(args))
+
+
+def _target(args: argparse.Namespace) -> registry.Target:
+    if args.name is not None:
+        return registry.registered(os.environ, args.name)
+    named = getattr(args, "gateway", None), getattr(args, "gateway_endpoint", None)
+    return registry.find_target(os.environ, *named)
 
 
 def _select(args: argparse.Namespace) -> None:
@@ -103,7 +151,7 @@ def _registered(args: argparse.Namespace | None = None) -> list[dict[str, Any]]:
                 "endpoint": stored.get("gateway_endpoint"),
                 "type": "remote" if stored.get("is_remote") else "local",
                 "source": "built-in" if built_in else "user",
-                "auth": "unix" if built_in else "mtls",
+                "auth": "unix" if built_in else stored.get("auth_mode", "mtls"),
                 "remote_host": stored.get("remote_host"),
                 "active": name == active,
             }
@@ -202,15 +250,17 @@ def _holds_lock(folder: Path, pid: int) -> bool:
 
 
 def _export(args: argparse.Namespace) -> None:
-    opened = _local(args, start=True).rpc.OpenLoopbackListener(pb.OpenLoopbackListenerRequest())
-    certificates = {
-        "ca.crt": opened.ca_certificate,
-        "tls.crt": opened.client_certificate,
-        "tls.key": opened.client_key,
-    }
     config = xdg_folder(os.environ, "XDG_CONFIG_HOME", ".config") / "openshell"
-    folder, active = registrations.export(config, opened.endpoint, certificates)
-    output.done(f"Registered {opened.endpoint} as '{folder.name}' in {config}")
+    if args.name in (None, registry.LOCAL):
+        rpc = _local(args, start=True).rpc
+        opened = rpc.OpenLoopbackListener(pb.OpenLoopbackListenerRequest())
+        endpoint, pems = opened.endpoint, (opened.ca_certificate, opened.client_key)
+        files = zip(registry.MTLS_FILES, (*pems, opened.client_certificate), strict=True)
+        folder, active = registrations.export(config, endpoint, dict(files))
+    else:
+        endpoint = (target := _target(args)).endpoint
+        folder, active = registrations.share(config, target.folder)
+    output.done(f"Registered {endpoint} as '{folder.name}' in {config}")
     if active == folder.name:
         output.say("It is the active gateway for OpenShell's SDKs.")
     else:

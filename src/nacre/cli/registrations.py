@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,15 +30,15 @@ def register(
     folder.mkdir(0o700, parents=True, exist_ok=True)
     (folder / "mtls").mkdir(0o700, exist_ok=True)
     for name, content in certificates.items():
-        _write(folder / "mtls" / name, content)
+        registry.write(folder / "mtls" / name, content)
     fields = {"name": folder.name, "gateway_endpoint": endpoint, "is_remote": False}
     fields |= {"gateway_port": port, "auth_mode": "mtls", **extra}
-    _write(folder / _METADATA, json.dumps(fields, indent=2).encode() + b"\n")
+    registry.write(folder / _METADATA, json.dumps(fields, indent=2).encode() + b"\n")
 
 
 def activate(config: Path, name: str) -> None:
     config.mkdir(0o700, parents=True, exist_ok=True)
-    _write(config / _ACTIVE, name.encode())
+    registry.write(config / _ACTIVE, name.encode())
 
 
 def read_certificates(folder: Path) -> dict[str, bytes]:
@@ -48,10 +47,14 @@ def read_certificates(folder: Path) -> dict[str, bytes]:
     for name in registry.MTLS_FILES:
         nested = folder / "client" / name
         path = nested if nested.exists() else folder / name
-        found[name] = path.read_bytes()
-        if b"-----BEGIN " not in found[name]:
-            raise output.Failure(f"{path} is not in PEM form")
+        found[name] = read_pem(path)
     return found
+
+
+def read_pem(path: Path) -> bytes:
+    if b"-----BEGIN " not in (content := path.read_bytes()):
+        raise output.Failure(f"{path} is not in PEM form")
+    return content
 
 
 def export(config: Path, endpoint: str, certificates: Mapping[str, bytes]) -> tuple[Path, str]:
@@ -61,15 +64,22 @@ def export(config: Path, endpoint: str, certificates: Mapping[str, bytes]) -> tu
     while os.path.lexists(folder) and not _EXPORTED.items() <= metadata(folder).items():
         folder = folder.with_name(f"nacre-{(number := number + 1)}")
     register(folder, endpoint, certificates, _EXPORTED)
+    return folder, _offer(config, folder.name)
+
+
+def share(config: Path, ours: Path) -> tuple[Path, str]:
+    """As `export`, but a link: two copies of a refresh token would undo each other."""
+    folder = config / "gateways" / ours.name
+    if folder.resolve() != ours.resolve():
+        if os.path.lexists(folder):
+            raise output.Failure(f"{folder} is another registration: remove that first")
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        folder.symlink_to(ours)
+    return folder, _offer(config, folder.name)
+
+
+def _offer(config: Path, name: str) -> str:
     pointer = config / _ACTIVE
     if not (active := pointer.exists() and pointer.read_text("utf-8-sig", "replace").strip()):
-        activate(config, active := folder.name)
-    return folder, active
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for the user alone."""
-    descriptor, spare = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    with open(descriptor, "wb") as file:
-        file.write(content)
-    os.replace(spare, path)
+        activate(config, active := name)
+    return active

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _status(args: argparse.Namespace) -> None:
     connection = client.connect(args)
     target = connection.target
-    means = "Unix socket" if target.is_local else "mTLS transport"
+    means = "Unix socket" if target.is_local else "OIDC" if target.oidc else "mTLS transport"
     shape: dict[str, Any] = {"gateway": target.name, "server": target.endpoint}
     shape |= {
         "status": "disconnected",

@@ -12,6 +12,7 @@ from nacre.drivers.table import DRIVERS, NATIVE
 from nacre.gateway.errors import SetupError
 from nacre.gateway.interceptors.config import Interceptor
 from nacre.gateway.middleware.config import MiddlewareService
+from nacre.gateway.oidc.config import Oidc, origin
 from nacre.gateway.store.config import Storage
 from nacre.gateway.telemetry.config import Otlp
 from nacre.gateway.tenancy.config import HostAccess, Quotas
@@ -57,7 +58,7 @@ class Monitor(_Listener, frozen=True):
 
 
 class Tcp(_Listener, frozen=True):
-    """The API, over mTLS. The files are named from the gateway's folder."""
+    """The API, over TLS. The files are named from the gateway's folder."""
 
     names: tuple[str, ...] = ()  # for a certificate from the gateway's own CA
     certificate: str = ""
@@ -73,11 +74,36 @@ class Tcp(_Listener, frozen=True):
         if not all(name and name.isascii() for name in self.names):
             raise ValueError("each of `names` is an IP address, or a host name in ASCII")
 
+    @property
+    def secret_files(self) -> tuple[str, ...]:
+        return (self.key,)
+
+
+class TeamConsole(_Listener, frozen=True):
+    """The console for everyone who can sign in, over HTTPS with the API's certificate."""
+
+    url: str  # as browsers see it
+    client_id: str = "nacre-console"
+    client_secret_file: str = ""
+    audience: str = ""  # these two are what it asks the provider for
+    scopes: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(self.url.split("/", 3)[3:]) or not origin(self.url):
+            raise ValueError("`url` is https://HOST[:PORT], with no path")
+
+    @property
+    def secret_files(self) -> tuple[str, ...]:
+        return (self.client_secret_file,)
+
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1]
     max_event_bytes: Annotated[int, msgspec.Meta(ge=1 << 16)] | None = None  # None: as it was
     tcp: Tcp | None = None
+    oidc: Oidc | None = None
+    console: TeamConsole | None = None
     monitor: Monitor | None = None
     driver: str = NATIVE  # these two are for a sandbox that names none
     image: str = ""
@@ -92,6 +118,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.driver not in DRIVERS:
             raise ValueError(f"`driver` is one of {', '.join(DRIVERS)}")
+        if self.oidc and not self.tcp:
+            raise ValueError("`[oidc]` needs `[tcp]`")
+        if self.console and not self.oidc:
+            raise ValueError("`[console]` needs `[oidc]`")
 
 
 def load_config(path: Path) -> Config:

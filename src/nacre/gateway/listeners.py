@@ -1,4 +1,4 @@
-"""Where the API is served, and who a caller is there. No listener takes a stranger."""
+"""Where the API is served, and who a caller is there. A stranger gets `Health` at most."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,8 @@ import logging
 import os
 import pwd
 import ssl
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import grpc
@@ -15,11 +17,14 @@ from nacre.api.local import SOCKET
 from nacre.api.methods import MAX_MESSAGE_BYTES
 from nacre.gateway.config import Address, Tcp
 from nacre.gateway.errors import Denied, SetupError
+from nacre.gateway.logons import Logons
+from nacre.gateway.oidc.config import ADMIN_ROLE, OWNER_PREFIX, USER_ROLE
 from nacre.gateway.rpc import Authenticate, Caller, Dispatcher, Routes
 from nacre.gateway.store import Record
 
 if TYPE_CHECKING:
     from nacre.gateway.certificates import Authority
+    from nacre.gateway.oidc.tokens import Tokens
     from nacre.gateway.state import Gateway
 
 _GRACE_SECONDS = 0.5
@@ -27,6 +32,8 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second gateway could share the port
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", 30_000),  # so that the commands of a vanished caller end
+    ("grpc.max_metadata_size", 24 << 10),  # room for a token
+    ("grpc.absolute_max_metadata_size", 24 << 10),
 )
 
 log = logging.getLogger(__name__)
@@ -47,23 +54,24 @@ class Listeners:
         self._gateway = gateway
         self._routes = routes
         self._servers: list[grpc.aio.Server] = []
-        self._seen: set[bytes] = set()
         self._opening = asyncio.Lock()
         self._loopback_port = 0
         self.serving = False
+        self.logons = Logons(gateway)
+        self.tokens: Tokens | None = None
 
     @property
     def ports(self) -> list[int]:
         """The gateway's own, which no sandbox may reach."""
         config = self._gateway.config
-        ports = [each.address.port for each in (config.tcp, config.monitor) if each]
+        ports = [each.address.port for each in (config.tcp, config.console, config.monitor) if each]
         ports += self._gateway.console.ports
         return [*ports, self._loopback_port] if self._loopback_port else ports
 
     async def bind(self) -> None:
         """Takes the addresses. Calls wait until `start`."""
         if tcp := self._gateway.config.tcp:
-            self._bind_tls(tcp.address, self._credentials(tcp))
+            self._bind_tcp(tcp)
         if known := await self._gateway.store.get(Loopback, "", "loopback"):
             try:
                 self._bind_loopback(known.port)
@@ -74,6 +82,7 @@ class Listeners:
     async def start(self) -> None:
         for server in self._servers:
             await server.start()
+        await self._gateway.console.start()
         self.serving = True
 
     async def close(self) -> None:
@@ -95,13 +104,34 @@ class Listeners:
 
         return Authority(self._gateway.cipher, listener)
 
-    def _server(self, authenticate: Authenticate) -> grpc.aio.Server:
+    @property
+    def owner(self) -> str:
+        """The name of the gateway's own user."""
+        return (OWNER_PREFIX if self._gateway.config.oidc else "") + own_name()
+
+    def server_pair(self, tcp: Tcp) -> tuple[bytes, bytes]:
+        """The key and the certificate."""
+        if not tcp.certificate:
+            return self.authority("tcp").server(tcp.names)
+        key, certificate = self._gateway.folder / tcp.key, self._gateway.folder / tcp.certificate
+        try:  # gRPC would not say what is wrong
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            raise SetupError(
+                f"{certificate} and {key} are not a certificate and its unencrypted key, "
+                f"both in PEM form: {error.strerror}"
+            ) from None
+        return key.read_bytes(), certificate.read_bytes()
+
+    def _server(
+        self, authenticate: Authenticate, before: Sequence[grpc.aio.ServerInterceptor] = ()
+    ) -> grpc.aio.Server:
         dispatcher = Dispatcher(self._gateway, self._routes, authenticate)
-        return grpc.aio.server(handlers=[dispatcher], options=_OPTIONS)
+        return grpc.aio.server(handlers=[dispatcher], interceptors=before, options=_OPTIONS)
 
     def _bind_unix(self) -> None:
         """Only our own user can enter the folder. Its path may be too long for an address."""
-        owner = Caller(own_name(), local=True, standing="admin", provider="unix")
+        owner = Caller(self.owner, local=True, standing="admin", provider="unix")
 
         async def authenticate(_: object) -> Caller:
             return owner
@@ -120,10 +150,32 @@ class Listeners:
         credentials = grpc.ssl_server_credentials(
             [authority.server(())], authority.certificate, require_client_auth=True
         )
-        self._loopback_port = self._bind_tls(Address("127.0.0.1", port), credentials)
+        server = self._server(partial(self._certified, exported=True))
+        self._loopback_port = self._bind_tls(server, Address("127.0.0.1", port), credentials)
 
-    def _bind_tls(self, address: Address, credentials: grpc.ServerCredentials) -> int:
-        server = self._server(self._certified)
+    def _bind_tcp(self, tcp: Tcp) -> None:
+        """gRPC cannot make a client's certificate optional. With OIDC, it names nobody."""
+        gateway = self._gateway
+        client_ca = self._trusted(tcp.client_ca)
+        if oidc := gateway.config.oidc:
+            from nacre.gateway.oidc.door import Door
+            from nacre.gateway.oidc.tokens import Tokens
+
+            self.tokens = Tokens(oidc, gateway.folder / oidc.ca if self._trusted(oidc.ca) else None)
+            self.tokens.keys.refresh()  # so that the log names a wrong issuer at once
+            door = Door(gateway, self.tokens)
+            server = self._server(door.authenticate, [door])
+        else:
+            server = self._server(self._certified)
+            client_ca = client_ca or self.authority("tcp").certificate
+        credentials = grpc.ssl_server_credentials(
+            [self.server_pair(tcp)], client_ca, bool(client_ca)
+        )
+        self._bind_tls(server, tcp.address, credentials)
+
+    def _bind_tls(
+        self, server: grpc.aio.Server, address: Address, credentials: grpc.ServerCredentials
+    ) -> int:
         try:
             port = server.add_secure_port(str(address), credentials)
         except RuntimeError:
@@ -133,46 +185,44 @@ class Listeners:
         self._servers.append(server)
         return port
 
-    def _credentials(self, tcp: Tcp) -> grpc.ServerCredentials:
-        folder, authority = self._gateway.folder, self.authority("tcp")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # gRPC would not say what is wrong
-        pair: tuple[bytes, bytes] = authority.server(tcp.names)
-        client_ca = authority.certificate
-        if tcp.certificate:
-            key, certificate = folder / tcp.key, folder / tcp.certificate
-            if not key.resolve().is_relative_to(folder.resolve()):
-                raise SetupError(f"a sandbox could read the key {key}: keep it in {folder}")
-            try:
-                context.load_cert_chain(certificate, key, password="")
-            except OSError as error:
-                raise SetupError(
-                    f"{certificate} and {key} are not a certificate and its unencrypted key, "
-                    f"both in PEM form: {error.strerror}"
-                ) from None
-            pair = key.read_bytes(), certificate.read_bytes()
-        if tcp.client_ca:
-            try:
-                context.load_verify_locations(folder / tcp.client_ca)
-            except OSError as error:
-                raise SetupError(
-                    f"{folder / tcp.client_ca} is not a PEM certificate: {error.strerror}"
-                ) from None
-            client_ca = (folder / tcp.client_ca).read_bytes()
-        return grpc.ssl_server_credentials([pair], client_ca, require_client_auth=True)
+    def _trusted(self, name: str) -> bytes | None:
+        """The CAs in the file that a setting names, if it names one."""
+        if not name:
+            return None
+        path = self._gateway.folder / name
+        try:
+            ssl.create_default_context(cafile=path)
+            return path.read_bytes()
+        except OSError as error:
+            raise SetupError(f"{path} is not a PEM certificate: {error.strerror}") from None
 
-    async def _certified(self, context: "grpc.aio.ServicerContext[Any, Any]") -> Caller:
-        """The handshake has checked the certificate. Its first use is recorded."""
-        facts = context.auth_context()
-        subject = b"".join(facts.get("x509_common_name", ())).decode(errors="replace")
-        if (certificate := b"".join(facts["x509_pem_cert"])) not in self._seen:
-            message = f"user:{subject or 'unknown'} from {context.peer()} [protocol:mtls]"
-            change = self._gateway.store.change()
-            self._gateway.events.emit(change, "", "auth", message, not subject, subject)
-            await change.commit()
-            self._seen.add(certificate)
-        if not subject:
-            raise Denied("the client certificate names nobody: it needs a common name")
-        return Caller(subject, local=False, standing="admin")
+    async def _certified(
+        self, context: "grpc.aio.ServicerContext[Any, Any]", exported: bool = False
+    ) -> Caller:
+        """The handshake has checked the certificate. Its units are its roles."""
+        from cryptography import x509
+
+        pem = b"".join(context.auth_context()["x509_pem_cert"])
+        name = x509.load_pem_x509_certificate(pem).subject
+        subjects, roles = (
+            tuple(str(each.value) for each in name.get_attributes_for_oid(part))
+            for part in (x509.NameOID.COMMON_NAME, x509.NameOID.ORGANIZATIONAL_UNIT_NAME)
+        )
+        if not any(subjects[:1]):
+            reason = "the client certificate names nobody: it needs a common name"
+            await self.logons.rejected(context.peer(), "mtls", "connect", reason)
+            raise Denied(reason)
+        ordinary = USER_ROLE in roles and ADMIN_ROLE not in roles
+        caller = Caller(
+            subjects[0],
+            False,
+            "user" if ordinary else "admin",
+            "mtls",
+            roles=roles,
+            exported=exported,
+        )
+        await self.logons.accepted(caller, pem, context.peer())
+        return caller
 
 
 def own_name() -> str:

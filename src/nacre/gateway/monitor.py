@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from nacre import __version__
 from nacre.gateway.config import Address
 from nacre.gateway.errors import SetupError, Unavailable
+from nacre.gateway.extensions import jwks
 from nacre.gateway.sandboxes.record import Phase, SandboxRecord
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ async def _reply(gateway: "Gateway", head: bytes) -> bytes:
             await gateway.store.get(SandboxRecord, "", "")
             if not gateway.listeners.serving:
                 status = HTTPStatus.SERVICE_UNAVAILABLE
+        elif path == b"/.well-known/jwks.json":
+            kind, body = "application/json", jwks(gateway.cipher)
         elif path != b"/healthz":
             status = HTTPStatus.NOT_FOUND
     except Unavailable:
@@ -71,6 +74,7 @@ async def _reply(gateway: "Gateway", head: bytes) -> bytes:
 class _Metrics:
     def __init__(self, gateway: "Gateway", sandboxes: list[SandboxRecord]) -> None:
         self._tally, self._events = gateway.tally, gateway.events
+        self._fates = gateway.telemetry.fates
         self._phases = Counter(sandbox.status.phase for sandbox in sandboxes)
 
     def collect(self) -> Iterable[Metric]:
@@ -88,4 +92,9 @@ class _Metrics:
         events = CounterMetricFamily("nacre_events", "Sandboxes' events", labels=["fate"])
         events.add_metric(["stored"], self._events.stored)
         events.add_metric(["dropped"], self._events.dropped)
-        return build, sandboxes, calls, spent, events, *ProcessCollector(registry=None).collect()
+        about = "What was meant for the collector"
+        otlp = CounterMetricFamily("nacre_otlp", about, labels=["signal", "fate"])
+        for labels, count in list(self._fates.items()):
+            otlp.add_metric(labels, count)
+        process = ProcessCollector(registry=None).collect()
+        return build, sandboxes, calls, spent, events, otlp, *process

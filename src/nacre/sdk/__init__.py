@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nacre.sdk.proposals import Proposal
     from nacre.sdk.sandbox import Sandbox
     from nacre.sdk.streams import Stream
+    from nacre.sdk.tokens import ClientCredentials
     from nacre.sdk.values import (
         Boundary,
         Event,
@@ -33,7 +34,8 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        for module in ("errors", "values", "streams", "process", "client", "sandbox", "aio"):
+        modules = "errors", "values", "streams", "process", "client", "sandbox", "aio", "tokens"
+        for module in modules:
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
 
@@ -45,6 +47,7 @@ __all__ = [
     "AsyncStream",
     "Boundary",
     "Client",
+    "ClientCredentials",
     "Event",
     "NacreError",
     "Output",

@@ -15,6 +15,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from nacre.sdk.client import Client
+from nacre.sdk.connection import Token
 from nacre.sdk.documents import Source
 from nacre.sdk.process import Process
 from nacre.sdk.sandbox import Path, Sandbox
@@ -118,9 +119,10 @@ class AsyncClient:
         gateway: str | None = None,
         *,
         workspace: str | None = None,
+        token: Token | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        self._blocking = Client(gateway, workspace=workspace, environ=environ)
+        self._blocking = Client(gateway, workspace=workspace, token=token, environ=environ)
 
     async def __aenter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from nacre.api import pb
-from nacre.sdk.connection import Connection
+from nacre.sdk.connection import Connection, Token
 from nacre.sdk.documents import Source, boundary_request, document, warn
 from nacre.sdk.errors import NacreError
 from nacre.sdk.proposals import Proposal, proposal_of
@@ -24,6 +24,7 @@ WAIT_SECONDS = 120
 class Client:
     """A connection to the named gateway, else the active one, else the local one.
 
+    `token` stands in for a stored sign-in, and with it `gateway` may be a URL.
     `environ` stands in for `os.environ`, from which the gateway is found.
     """
 
@@ -32,9 +33,10 @@ class Client:
         gateway: str | None = None,
         *,
         workspace: str | None = None,
+        token: Token | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        self._connection = Connection(gateway, workspace=workspace, environ=environ)
+        self._connection = Connection(gateway, workspace=workspace, token=token, environ=environ)
         self._rpc, self._scope = self._connection.rpc, self._connection.scope
 
     def close(self) -> None:
@@ -105,13 +107,18 @@ class Client:
             raise TypeError("profiles is a list, not one string")
         request = boundary_request(policy, profiles)
         request.workspace_scope.CopyFrom(self._scope)
+        request.of_workspace = self._connection.named_workspace
         return boundary(self._rpc.SetBoundary(request))
 
     def boundary(self) -> Boundary:
-        return boundary(self._rpc.GetBoundary(pb.GetBoundaryRequest(list_exceeding=True)))
+        request = pb.GetBoundaryRequest(workspace_scope=self._scope, list_exceeding=True)
+        request.of_workspace = self._connection.named_workspace
+        return boundary(self._rpc.GetBoundary(request))
 
     def delete_boundary(self) -> None:
-        self._rpc.DeleteBoundary(pb.DeleteBoundaryRequest())
+        request = pb.DeleteBoundaryRequest(workspace_scope=self._scope)
+        request.of_workspace = self._connection.named_workspace
+        self._rpc.DeleteBoundary(request)
 
     def proposals(self, sandbox: str = "", status: str = "pending") -> list[Proposal]:
         """Newest first, of one sandbox or of all. An empty `status` means any."""

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, cast
 from urllib.parse import quote
 
@@ -21,6 +22,8 @@ from nacre.api.methods import MAX_MESSAGE_BYTES, METHODS
 from nacre.sdk import local, registry
 from nacre.sdk.errors import NacreError
 from nacre.sdk.streams import Dialogue, Replies
+
+Token = str | Callable[[], str]
 
 _OPTIONS: list[tuple[str, object]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -52,14 +55,26 @@ class Connection:
         *,
         endpoint: str | None = None,
         workspace: str | None = None,
+        token: Token | None = None,
         environ: Mapping[str, str] | None = None,
         start: bool = True,
     ) -> None:
         self.environ = dict(os.environ if environ is None else environ)
-        self.target = registry.find_target(self.environ, gateway, endpoint)
+        if gateway and "://" in gateway and token is not None:  # which needs no registration
+            self.target = registry.Target(gateway, gateway, Path(os.devnull))
+        else:
+            self.target = registry.find_target(self.environ, gateway, endpoint)
+        if token is not None and self.target.is_local:
+            raise NacreError("the local gateway takes no token", "INVALID_ARGUMENT")
+        self._token, self._sign_in = token, None
+        if token is None and self.target.oidc:
+            from nacre.sdk.tokens import SignIn
+
+            self._token = self._sign_in = SignIn(self.target, self.environ)
         named = registry.variable(self.environ, "WORKSPACE") if workspace is None else workspace
         if named == "":
             raise NacreError("the workspace's name is empty", "INVALID_ARGUMENT")
+        self.named_workspace = bool(named)
         self.scope = pb.WorkspaceSelector(workspace=named or "default")
         self.rpc = cast("pb.Calls", Calls(self._call))
         self._folder = local.make_folder(self.environ) if self.target.is_local else None
@@ -94,8 +109,29 @@ class Connection:
             options = [*_OPTIONS, ("grpc.default_authority", "localhost")]
             return grpc.insecure_channel(f"unix:{quote(os.fsencode(path))}", options)
         address = registry.address(self.target.endpoint)
-        credentials = grpc.ssl_channel_credentials(*registry.certificates(self.target))
+        ca, key, certificate = registry.certificates(self.target, required=self._token is None)
+        if bool(key) != bool(certificate):
+            raise NacreError(f"{self.target.folder}/mtls needs tls.crt and tls.key together")
+        credentials = grpc.ssl_channel_credentials(ca or self._roots(), key, certificate)
         return grpc.secure_channel(f"dns:///{address}", credentials, _OPTIONS)
+
+    def _roots(self) -> bytes | None:
+        """The system's. gRPC would take a list of its own, which lacks a company's CA."""
+        import ssl
+
+        path = self.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile
+        try:
+            return Path(path).read_bytes() if path else None
+        except OSError as error:
+            raise NacreError(f"cannot read {path}: {error.strerror}") from None
+
+    def _metadata(self, name: str) -> list[tuple[str, str]]:
+        if self._token is None or name == "Health":
+            return self._trace
+        token = (self._token() if callable(self._token) else self._token).strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise NacreError("the token is empty, or not printable ASCII", "UNAUTHENTICATED")
+        return [*self._trace, ("authorization", f"Bearer {token}")]
 
     def _prepare(self) -> None:
         if self._closed:
@@ -127,12 +163,14 @@ class Connection:
         stub = getattr(self._channel, kind)(
             method.path, method.request.SerializeToString, method.response.FromString
         )
-        return stub(request, timeout=timeout, metadata=self._trace)
+        return stub(request, timeout=timeout, metadata=self._metadata(name))
 
     def _error(self, error: Any) -> NacreError:
         code, message = error.code(), error.details() or ""
         if code == grpc.StatusCode.UNAVAILABLE:
             message = f"gateway '{self.target.name}' ({self.target.endpoint}): {message}"
+        if code == grpc.StatusCode.UNAUTHENTICATED and self._sign_in:
+            message = self._sign_in.advise(message)
         return NacreError(message, code.name)
 
 

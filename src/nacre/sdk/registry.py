@@ -3,11 +3,13 @@
     active_gateway
     gateways/NAME/metadata.json
     gateways/NAME/mtls/{ca.crt,tls.crt,tls.key}
+    gateways/NAME/oidc_token.json
 
 `local`, the per-user gateway, needs no registration.
 """
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,10 +23,20 @@ LOCAL = "local"
 MTLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order that gRPC takes them
 
 
+class Oidc(NamedTuple):
+    """In `metadata.json`, each name begins with `oidc_`."""
+
+    issuer: str
+    client_id: str
+    audience: str
+    scopes: str
+
+
 class Target(NamedTuple):
     name: str
     endpoint: str  # https://HOST:PORT, or unix:PATH for the local gateway
     folder: Path  # of its registration, which for the local gateway may not exist
+    oidc: Oidc | None = None
 
     @property
     def is_local(self) -> bool:
@@ -34,6 +46,10 @@ class Target(NamedTuple):
 def variable(environ: Mapping[str, str], name: str) -> str | None:
     """`NACRE_<name>`, or else `OPENSHELL_<name>`."""
     return environ.get(f"NACRE_{name}", environ.get(f"OPENSHELL_{name}"))
+
+
+def switched_on(environ: Mapping[str, str], name: str) -> bool:
+    return (variable(environ, name) or "0").lower() not in ("0", "false", "no", "off")
 
 
 def config_folder(environ: Mapping[str, str]) -> Path:
@@ -66,9 +82,11 @@ def registered(environ: Mapping[str, str], name: str) -> Target:
         message = f"no gateway is registered as '{name}'; `nacre gateway list` shows those that are"
         raise NacreError(message, "NOT_FOUND")
     try:
-        return Target(name, str(json.loads(_text(path))["gateway_endpoint"]), folder)
+        endpoint = str((fields := json.loads(_text(path)))["gateway_endpoint"])
     except (ValueError, KeyError, TypeError):
         raise NacreError(f"{path} must be a JSON object with a gateway_endpoint") from None
+    oidc = Oidc(*(str(fields.get(f"oidc_{key}") or "") for key in Oidc._fields))
+    return Target(name, endpoint, folder, oidc if fields.get("auth_mode") == "oidc" else None)
 
 
 def find_target(
@@ -87,6 +105,11 @@ def find_target(
             return candidate
     if target.is_local:
         raise NacreError(f"no certificates for {endpoint}: register it with `nacre gateway add`")
+    if target.oidc:
+        raise NacreError(
+            f"the token of gateway '{target.name}' is not sent to {endpoint}: "
+            "register that with `nacre gateway add`"
+        )
     return target._replace(endpoint=endpoint)
 
 
@@ -103,8 +126,19 @@ def address(endpoint: str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def certificates(target: Target) -> list[bytes]:
-    return [_text(target.folder / "mtls" / name).encode() for name in MTLS_FILES]
+def certificates(target: Target, required: bool) -> list[bytes | None]:
+    paths = (target.folder / "mtls" / name for name in MTLS_FILES)
+    return [_text(path).encode() if required or path.exists() else None for path in paths]
+
+
+def write(path: Path, content: bytes) -> None:
+    """Whole or not at all, and for the user alone."""
+    import tempfile
+
+    descriptor, spare = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    os.replace(spare, path)
 
 
 def _text(path: Path) -> str:

@@ -9,10 +9,9 @@ from typing import Annotated
 import msgspec
 
 from nacre.api import pb
-from nacre.gateway.console.calls import Json, begin, every
+from nacre.gateway.console.calls import Json, Visit
 from nacre.gateway.console.logins import Login
 from nacre.gateway.errors import NotFound
-from nacre.gateway.rpc import Call
 
 BACKLOG = 500  # of each sandbox
 
@@ -58,14 +57,13 @@ def row(event: pb.StoredEvent) -> Json:
     }
 
 
-async def follow(call: Call, login: Login, wanted: Wanted) -> AsyncGenerator[Json, None]:
+async def follow(visit: Visit, login: Login, wanted: Wanted) -> AsyncGenerator[Json, None]:
     """Until the sign-in ends. An empty batch shows that the stream is alive."""
     batches: asyncio.Queue[Json] = asyncio.Queue(4)  # a slow browser holds the readers back
     readers: dict[str, asyncio.Task[None]] = {}
 
     async def read(about: pb.ObjectMeta) -> None:
-        events = begin(
-            call,
+        events = visit.begin(
             "ListEvents",
             sandbox=about.name,
             limit=BACKLOG,
@@ -82,10 +80,10 @@ async def follow(call: Call, login: Login, wanted: Wanted) -> AsyncGenerator[Jso
     async def scan() -> None:
         try:
             while login.valid:
-                for sandbox in await every(call, "ListSandboxes", "sandboxes"):
+                for sandbox in await visit.every("ListSandboxes", "sandboxes"):
                     about = sandbox.metadata
                     if about.id not in readers and wanted.sandbox in ("", about.name):
-                        readers[about.id] = call.gateway.spawn(read(about))
+                        readers[about.id] = visit.call.gateway.spawn(read(about))
                 for reader in filter(asyncio.Task.done, readers.values()):
                     reader.result()  # a failure ends the stream, and the page asks again
                 await batches.put({"rows": []})
@@ -95,7 +93,7 @@ async def follow(call: Call, login: Login, wanted: Wanted) -> AsyncGenerator[Jso
             if batches.empty():
                 batches.put_nowait({})  # wakes the loop below
 
-    scanner = call.gateway.spawn(scan())
+    scanner = visit.call.gateway.spawn(scan())
     try:
         while (batch := await batches.get()) and login.valid and not scanner.done():
             yield batch

@@ -1,6 +1,10 @@
-"""The Lab: a policy to play with. The page holds its state, and nothing is stored or sent."""
+"""The Lab: a policy to play with. The page holds its state, and nothing is stored or sent.
+
+It follows links among the gateway host's files, so it is for platform admins alone.
+"""
 
 import asyncio
+import functools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +14,14 @@ import msgspec
 
 from nacre.api import pb
 from nacre.authoring.effective import credentialed, links
+from nacre.gateway.access.guard import admitted
 from nacre.gateway.advisor.checks import is_flagged
 from nacre.gateway.console import picture
-from nacre.gateway.console.calls import Json, invoke, plain
+from nacre.gateway.console.calls import Json, Visit, plain
 from nacre.gateway.console.proofs import beyond
 from nacre.gateway.console.trial import Action, Trial
-from nacre.gateway.console.views import About, View, grants_of
+from nacre.gateway.console.views import PLATFORM_READER, About, View, grants_of
 from nacre.gateway.policies.revisions import MAX_TEXT_BYTES
-from nacre.gateway.rpc import Call
 from nacre.policy.compose import check_effective, extend
 from nacre.policy.live import parse_revision, plain_text
 from nacre.policy.load import parse_policy
@@ -83,21 +87,33 @@ class _Bench:
         return whole._replace(links=links(whole.policy))
 
 
-async def start(call: Call, asked: About) -> Json:
+def _reserved(view: View) -> View:
+    @functools.wraps(view)
+    async def guarded(visit: Visit, asked: object) -> Json:
+        async with admitted(visit.call, "page", PLATFORM_READER):
+            return await view(visit, asked)
+
+    return guarded
+
+
+@_reserved
+async def start(visit: Visit, asked: About) -> Json:
     state = State(asked.sandbox, _SAMPLES.policy, _SAMPLES.disabled, (), _SAMPLES.actions)
     if asked.sandbox:
-        text = (await invoke(call, "GetPolicy", sandbox=asked.sandbox)).text
+        text = (await visit.invoke("GetPolicy", sandbox=asked.sandbox)).text
         parsed = await asyncio.to_thread(parse_revision, text, _SOURCE)
         state.policy, state.disabled = plain_text(parsed.policy), ()
     return {"state": msgspec.to_builtins(state)}
 
 
-async def play(call: Call, asked: State) -> Json:
-    return await asyncio.to_thread(_play, asked, await _profiles(call, asked))
+@_reserved
+async def play(visit: Visit, asked: State) -> Json:
+    return await asyncio.to_thread(_play, asked, await _profiles(visit, asked))
 
 
-async def review(call: Call, asked: State) -> Json:
-    bench = await asyncio.to_thread(_Bench, asked, await _profiles(call, asked))
+@_reserved
+async def review(visit: Visit, asked: State) -> Json:
+    bench = await asyncio.to_thread(_Bench, asked, await _profiles(visit, asked))
     current = await asyncio.to_thread(bench.effective)
     cards = []
     for sample in _SAMPLES.proposals:
@@ -127,8 +143,8 @@ async def review(call: Call, asked: State) -> Json:
     return {"proposals": cards}
 
 
-async def _profiles(call: Call, state: State) -> Sequence[Profile]:
-    return (await grants_of(call, state.sandbox)).profiles if state.sandbox else _PROFILES
+async def _profiles(visit: Visit, state: State) -> Sequence[Profile]:
+    return (await grants_of(visit, state.sandbox)).profiles if state.sandbox else _PROFILES
 
 
 def _play(state: State, profiles: Sequence[Profile]) -> Json:

@@ -1,20 +1,11 @@
-"""The console's web server, and who is let in.
+"""The console's web server. `own` and `team` each add a listener, and a way to sign in."""
 
-It listens on a random address in 127.0.0.0/8. No policy can allow such an address, and the host
-alias leads only to 127.0.0.1, so no sandbox reaches it, whoever started that sandbox. To a browser
-it is another site than a port forwarded from a sandbox, and one where no page has run before, so
-none has left a service worker there.
-"""
-
+import abc
 import asyncio
 import contextlib
 import json
-import os
-import secrets
 import socket
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from ipaddress import IPv4Address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
@@ -30,18 +21,22 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
+from nacre.gateway.config import Address
 from nacre.gateway.console import decisions, lab, views
+from nacre.gateway.console.calls import Visit
 from nacre.gateway.console.logins import LOGIN_SECONDS, Login, Logins
-from nacre.gateway.errors import Unavailable
 from nacre.gateway.rpc import Call, status_of
+from nacre.gateway.store import DEFAULT_WORKSPACE
 
 if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
 
 T = TypeVar("T")
+Answer = Callable[[Request], Awaitable[Response]]
 
-COOKIE = "nacre_console"
+VIEWS = views.VIEWS | lab.VIEWS
 KEY_HEADER = "nacre-key"
+WORKSPACE_HEADER = "nacre-workspace"
 MAX_BODY_BYTES = 2 << 20
 
 _HEADERS = {
@@ -57,6 +52,7 @@ _HEADERS = {
     "cache-control": "no-store",
 }
 _STATUSES = {
+    StatusCode.UNAUTHENTICATED: 401,
     StatusCode.PERMISSION_DENIED: 403,
     StatusCode.NOT_FOUND: 404,
     StatusCode.ABORTED: 409,
@@ -65,10 +61,6 @@ _STATUSES = {
     StatusCode.UNIMPLEMENTED: 501,
     StatusCode.UNAVAILABLE: 503,
 }
-
-
-class _Token(msgspec.Struct):
-    token: str
 
 
 class _Server(uvicorn.Server):
@@ -86,21 +78,17 @@ class _Server(uvicorn.Server):
         await self.closing.wait()
 
 
-class Site:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+class Site(abc.ABC):
+    cookie = "nacre_console"
+
+    def __init__(
+        self, gateway: "Gateway", listener: socket.socket, origins: list[str], pem: str = ""
+    ) -> None:
+        """`pem` is the path of a key and its certificate, for HTTPS."""
+        self.gateway, self.origins, self._secure = gateway, origins, bool(pem)
         self.logins = Logins()
-        address = f"127.{'.'.join(str(1 + secrets.randbelow(254)) for _ in range(3))}"
-        try:
-            listener = socket.create_server((address, 0))
-        except OSError as error:
-            raise Unavailable(f"cannot listen on {address}: {error.strerror}") from None
-        self.port: int = listener.getsockname()[1]
-        # Browsers resolve any name under `localhost` themselves, which suits a tunnel's near end.
-        self.hosts = f"{address}:{self.port}", f"nacre-{secrets.token_hex(8)}.localhost:{self.port}"
-        answers = {name: self._view(view) for name, view in (views.VIEWS | lab.VIEWS).items()}
-        answers |= {"login": self._login, "logout": self._logout, "decisions": self._decisions}
-        routes = [Route(f"/api/{n}", _refusing(f), methods=["POST"]) for n, f in answers.items()]
+        answers = self.answers().items()
+        routes = [Route(f"/api/{name}", _refusing(f), methods=["POST"]) for name, f in answers]
         files = StaticFiles(directory=Path(__file__).with_name("static"), html=True)
         self._app = Starlette(routes=[*routes, Mount("/", files)])
         config = uvicorn.Config(
@@ -111,11 +99,33 @@ class Site:
             proxy_headers=False,
             log_config=None,
             log_level="error",
-            limit_concurrency=256,
+            limit_concurrency=1024,
             timeout_graceful_shutdown=1,
+            ssl_certfile=pem or None,
         )
+        config.load()
         self._server = _Server(config)
         self._serving = gateway.spawn(self._server.serve([listener]))
+
+    @abc.abstractmethod
+    async def admit(self, request: Request) -> Login: ...
+
+    async def renew(self, login: Login) -> None:
+        """For one whose token has expired."""
+        login.ended.set()
+
+    async def dismiss(self, login: Login) -> None:  # noqa: B027
+        """For one that has signed out."""
+
+    def answers(self) -> dict[str, Answer]:
+        found = {name: self._view(view) for name, view in VIEWS.items()}
+        return found | {"login": self._login, "logout": self._logout, "decisions": self._decisions}
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
+        path = "/" if self._secure else "/api"  # `__Host-` needs the former
+        response.set_cookie(
+            name, value, seconds, path=path, secure=self._secure, httponly=True, samesite="strict"
+        )
 
     async def close(self) -> None:
         self.logins.end_all()
@@ -131,84 +141,83 @@ class Site:
             await send(message)
 
         headers = Headers(scope=scope)
-        host = ",".join(headers.getlist("host"))
-        origins = ([f"http://{host}"], *([[]] if scope["method"] in ("GET", "HEAD") else []))
+        own = f"{scope['scheme']}://{','.join(headers.getlist('host'))}"
+        origins = ([own], *([[]] if scope["method"] in ("GET", "HEAD") else []))
         answer: Callable[[Scope, Receive, Send], Awaitable[None]] = self._app
-        if host not in self.hosts:
+        if own not in self.origins:
             answer = PlainTextResponse("Open the link that `nacre console` prints.\n", 421)
         elif headers.getlist("origin") not in origins:
             answer = PlainTextResponse("Only the console's own page may ask this.\n", 403)
         await answer(scope, receive, marked)
 
-    def _signed_in(self, request: Request) -> Login:
-        cookie, key = request.cookies.get(COOKIE, ""), request.headers.get(KEY_HEADER, "")
+    def _found(self, request: Request) -> Login:
+        cookie, key = request.cookies.get(self.cookie, ""), request.headers.get(KEY_HEADER, "")
         if login := self.logins.find(cookie, key):
             return login
         raise HTTPException(401, "you are not signed in")
 
+    async def _signed_in(self, request: Request) -> tuple[Login, Visit]:
+        if not (login := self._found(request)).valid:
+            await asyncio.shield(self.gateway.spawn(self.renew(login)))  # or its token is lost
+            login = self._found(request)
+        workspace = request.headers.get(WORKSPACE_HEADER) or DEFAULT_WORKSPACE
+        return login, Visit(Call(self.gateway, login.caller), workspace)
+
     async def _login(self, request: Request) -> Response:
-        token = (await _body(request, _Token, 1024)).token
-        login = self.logins.redeem(token, _peer_uid(request.scope) == os.geteuid())
-        if not login:
-            raise HTTPException(401, "this link was used, has expired, or is another user's")
-        change, subject = self._gateway.store.change(), login.caller.subject
-        message = f"user:{subject} signed in to the console [protocol:link]"
-        self._gateway.events.emit(change, "", "auth", message, subject=subject)
-        await change.commit()
-        response = _json({"key": login.key})
-        response.set_cookie(
-            COOKIE, login.cookie, LOGIN_SECONDS, path="/api", httponly=True, samesite="strict"
-        )
+        login, what = await self.admit(request), "signed in to the console "
+        logons = self.gateway.listeners.logons
+        await logons.accepted(login.caller, login.key.encode(), peer_of(request), what)
+        response = json_reply({"key": login.key})
+        self.set_cookie(response, self.cookie, login.cookie, LOGIN_SECONDS)
         return response
 
     async def _logout(self, request: Request) -> Response:
-        self._signed_in(request).ended.set()
-        response = _json({})
-        response.delete_cookie(COOKIE, path="/api")
+        (login := self._found(request)).ended.set()
+        await self.dismiss(login)
+        response = json_reply({})
+        self.set_cookie(response, self.cookie, "", 0)
         return response
 
     async def _decisions(self, request: Request) -> Response:
-        login = self._signed_in(request)
-        wanted = await _body(request, decisions.Wanted)
+        login, visit = await self._signed_in(request)
+        wanted = await body_of(request, decisions.Wanted)
+        await visit.invoke("ListSandboxes", page_size=1)  # to refuse before the reply begins
 
         async def lines() -> AsyncIterator[str]:
-            stream = decisions.follow(Call(self._gateway, login.caller), login, wanted)
-            async with contextlib.aclosing(stream):
+            async with contextlib.aclosing(decisions.follow(visit, login, wanted)) as stream:
                 async for batch in stream:
                     yield f"{json.dumps(batch)}\n"
 
         return StreamingResponse(lines(), media_type="application/x-ndjson")
 
-    def _view(self, view: views.View) -> Callable[[Request], Awaitable[Response]]:
+    def _view(self, view: views.View) -> Answer:
         kind = get_type_hints(view)["asked"]
 
         async def answer(request: Request) -> Response:
-            call = Call(self._gateway, self._signed_in(request).caller)
-            return _json(await view(call, await _body(request, kind)))
+            _, visit = await self._signed_in(request)
+            return json_reply(await view(visit, await body_of(request, kind)))
 
         return answer
 
 
-def _refusing(
-    answer: Callable[[Request], Awaitable[Response]],
-) -> Callable[[Request], Awaitable[Response]]:
+def _refusing(answer: Answer) -> Answer:
     async def endpoint(request: Request) -> Response:
         try:
             return await answer(request)
         except HTTPException as error:
-            return _json({"error": error.detail}, error.status_code)
+            return json_reply({"error": error.detail}, error.status_code)
         except Exception as error:
             code, text = status_of(error)
-            return _json({"error": text}, _STATUSES.get(code, 400))
+            return json_reply({"error": text}, _STATUSES.get(code, 400))
 
     return endpoint
 
 
-def _json(value: Any, status: int = 200) -> Response:
+def json_reply(value: Any, status: int = 200) -> Response:
     return Response(json.dumps(value), status, media_type="application/json")
 
 
-async def _body(request: Request, kind: type[T], limit: int = MAX_BODY_BYTES) -> T:
+async def body_of(request: Request, kind: type[T], limit: int = MAX_BODY_BYTES) -> T:
     body = bytearray()
     try:
         async for piece in request.stream():
@@ -220,12 +229,5 @@ async def _body(request: Request, kind: type[T], limit: int = MAX_BODY_BYTES) ->
         raise HTTPException(400, f"the request cannot be read: {error}") from None
 
 
-def _peer_uid(scope: Scope) -> int | None:
-    """Who owns the other end of a connection within this machine, while it is open."""
-    ends = [
-        f"{int.from_bytes(IPv4Address(host).packed, sys.byteorder):08X}:{port:04X}"
-        for host, port in (scope["client"], scope["server"])
-    ]
-    with open("/proc/net/tcp") as table:
-        rows = map(str.split, table)
-        return next((int(row[7]) for row in rows if row[1:4] == [*ends, "01"]), None)
+def peer_of(request: Request) -> str:
+    return str(Address(*request.scope["client"]))

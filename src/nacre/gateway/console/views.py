@@ -10,23 +10,24 @@ import msgspec
 from nacre import __version__
 from nacre.api import pb
 from nacre.api.placing import driver_in
+from nacre.gateway.access.guard import may, refusal
+from nacre.gateway.access.table import Need, Role
 from nacre.gateway.console import decisions
-from nacre.gateway.console.calls import Json, begin, every, invoke, plain
+from nacre.gateway.console.calls import Json, Visit, plain
 from nacre.gateway.console.picture import picture
 from nacre.gateway.console.proofs import beyond
 from nacre.gateway.errors import NotFound
 from nacre.gateway.policies.history import GLOBAL
-from nacre.gateway.rpc import Call
 from nacre.gateway.runtime.grants import Grants, compose
 from nacre.gateway.sandboxes.plans import planned
-from nacre.gateway.store import DEFAULT_WORKSPACE
 from nacre.policy.compose import default_policy
 from nacre.policy.live import plain_text
 from nacre.policy.model import Policy
 from nacre.prover.risk import CATEGORIES
 from nacre.prover.subject import subject
 
-View = Callable[[Call, Any], Awaitable[Json]]  # its `asked` says what the request's JSON must be
+View = Callable[[Visit, Any], Awaitable[Json]]  # its `asked` says what the request's JSON must be
+PLATFORM_READER = Need(Role.PLATFORM, ("sandbox:read",))
 
 
 class Asked(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,20 +58,35 @@ class Rejection(Asked):
     reason: str = ""
 
 
-async def grants_of(call: Call, name: str) -> Grants:
+async def grants_of(visit: Visit, name: str) -> Grants:
     """For a caller who may read the sandbox's full policy. It holds secrets: show none of them."""
-    await invoke(call, "GetPolicy", sandbox=name, full=True)
-    gateway = call.gateway
-    sandbox = await gateway.sandboxes.require(DEFAULT_WORKSPACE, name)
+    await visit.invoke("GetPolicy", sandbox=name, full=True)
+    gateway = visit.call.gateway
+    sandbox = await gateway.sandboxes.require(visit.workspace, name)
     return await asyncio.to_thread(compose, (await planned(gateway, gateway.store, sandbox)).plan)
 
 
-async def about(call: Call, asked: Asked) -> Json:
-    return {"user": call.caller.subject, "version": __version__, "findings": dict(CATEGORIES)}
+async def about(visit: Visit, asked: Asked) -> Json:
+    """What the page may offer. Each call is checked all the same."""
+    call = visit.call
+    visible = (
+        call.gateway.workspaces.visible(call.caller) if may(call, "ListWorkspaces", "") else []
+    )
+    return {
+        "user": call.caller.display_name or call.caller.subject,
+        "subject": call.caller.subject,
+        "workspaces": sorted(each.name for each in visible),
+        "may": {
+            "decide": may(call, "ApproveProposal", visit.workspace),
+            "platform": not refusal(call, "", PLATFORM_READER),
+        },
+        "version": __version__,
+        "findings": dict(CATEGORIES),
+    }
 
 
-async def sandboxes(call: Call, asked: Asked) -> Json:
-    return {"sandboxes": list(map(_sandbox, await every(call, "ListSandboxes", "sandboxes")))}
+async def sandboxes(visit: Visit, asked: Asked) -> Json:
+    return {"sandboxes": list(map(_sandbox, await visit.every("ListSandboxes", "sandboxes")))}
 
 
 def _sandbox(sandbox: pb.Sandbox) -> Json:
@@ -95,19 +111,19 @@ def _sandbox(sandbox: pb.Sandbox) -> Json:
     }
 
 
-async def reach(call: Call, asked: About) -> Json:
-    grants = await grants_of(call, asked.sandbox)
-    recent = begin(
-        call, "ListEvents", sandbox=asked.sandbox, limit=decisions.BACKLOG, min_level="warn"
+async def reach(visit: Visit, asked: About) -> Json:
+    grants = await grants_of(visit, asked.sandbox)
+    recent = visit.begin(
+        "ListEvents", sandbox=asked.sandbox, limit=decisions.BACKLOG, min_level="warn"
     )
     events = [decisions.row(event) async for batch in recent for event in batch.events]
     return await asyncio.to_thread(picture, grants.policy, grants.keys, events)
 
 
-async def revisions(call: Call, asked: About) -> Json:
+async def revisions(visit: Visit, asked: About) -> Json:
     scope = {"sandbox": asked.sandbox, "global": not asked.sandbox}
-    found = await every(call, "ListSandboxPolicies", "revisions", **scope)
-    latest = await invoke(call, "GetPolicy", sandbox=asked.sandbox) if asked.sandbox else None
+    found = await visit.every("ListSandboxPolicies", "revisions", **scope)
+    latest = await visit.invoke("GetPolicy", sandbox=asked.sandbox) if asked.sandbox else None
     return {
         "overridden": bool(latest and latest.global_policy),
         "revisions": [
@@ -122,12 +138,12 @@ async def revisions(call: Call, asked: About) -> Json:
     }
 
 
-async def revision(call: Call, asked: Numbered) -> Json:
+async def revision(visit: Visit, asked: Numbered) -> Json:
     """Beside the one before it. Both get the providers that the sandbox has now."""
-    gateway, name = call.gateway, asked.sandbox
-    await invoke(call, "GetPolicy", sandbox=name, global_policy=not name, version=asked.version)
-    owner = (await gateway.sandboxes.require(DEFAULT_WORKSPACE, name)).id if name else GLOBAL
-    profiles = (await grants_of(call, name)).profiles if name else []
+    gateway, name = visit.call.gateway, asked.sandbox
+    await visit.invoke("GetPolicy", sandbox=name, global_policy=not name, version=asked.version)
+    owner = (await gateway.sandboxes.require(visit.workspace, name)).id if name else GLOBAL
+    profiles = (await grants_of(visit, name)).profiles if name else []
     new = (await gateway.policies.stored(gateway.store, owner, asked.version)).policy
     try:
         old = (await gateway.policies.stored(gateway.store, owner, asked.version - 1)).policy
@@ -160,16 +176,16 @@ def _placed(text: str) -> list[str]:
     return lines
 
 
-async def proposals(call: Call, asked: Filtered) -> Json:
-    return plain(await invoke(call, "ListProposals", **msgspec.structs.asdict(asked)))
+async def proposals(visit: Visit, asked: Filtered) -> Json:
+    return plain(await visit.invoke("ListProposals", **msgspec.structs.asdict(asked)))
 
 
-async def approve(call: Call, asked: Approval) -> Json:
-    return plain(await invoke(call, "ApproveProposal", **msgspec.structs.asdict(asked)))
+async def approve(visit: Visit, asked: Approval) -> Json:
+    return plain(await visit.invoke("ApproveProposal", **msgspec.structs.asdict(asked)))
 
 
-async def reject(call: Call, asked: Rejection) -> Json:
-    return plain(await invoke(call, "RejectProposal", **msgspec.structs.asdict(asked)))
+async def reject(visit: Visit, asked: Rejection) -> Json:
+    return plain(await visit.invoke("RejectProposal", **msgspec.structs.asdict(asked)))
 
 
 VIEWS: dict[str, View] = {

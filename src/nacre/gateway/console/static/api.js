@@ -1,6 +1,10 @@
 // Calls to the gateway. The key is the half of a sign-in that no other port's page can have.
 
-const KEY = "nacre-key";
+const [KEY, LEFT, PLACE] = ["nacre-key", "nacre-signed-out", "nacre-place"];
+
+/** A team's console signs in at an identity provider. The other kind takes a link. */
+export const forTeam = location.protocol === "https:";
+export const workspace = () => new URLSearchParams(location.search).get("workspace") || "default";
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -11,6 +15,7 @@ export class Refusal extends Error {
 
 async function post(name, body, signal) {
   const headers = { "content-type": "application/json", [KEY]: localStorage.getItem(KEY) ?? "" };
+  headers["nacre-workspace"] = encodeURIComponent(workspace());
   const offline = document.getElementById("offline");
   let response;
   try {
@@ -29,13 +34,38 @@ async function post(name, body, signal) {
 
 export const ask = async (name, body = {}, signal = null) => (await post(name, body, signal)).json();
 
-export async function signIn(token) {
-  localStorage.setItem(KEY, (await ask("login", { token })).key);
+async function signIn(proof) {
+  localStorage.setItem(KEY, (await ask("login", proof)).key);
+  localStorage.removeItem(LEFT);
+}
+
+/** After a sign-out, the provider must ask again who it is. */
+export async function visitProvider() {
+  const { url } = await ask("begin", { afresh: LEFT in localStorage });
+  sessionStorage.setItem(PLACE, location.search + location.hash);
+  location.assign(url);
+}
+
+/** Takes what the provider, or a link, has put in the address. Throws if it signs nobody in. */
+export async function arrive() {
+  const token = location.hash.match(/^#login=(.*)/)?.[1];
+  const { code, state, error, error_description: why } = Object.fromEntries(new URLSearchParams(location.search));
+  if (token !== undefined) {
+    history.replaceState(null, "", "/");
+    await signIn({ token });
+  } else if (forTeam && (code || error)) {
+    const place = sessionStorage.getItem(PLACE); // without it, anyone may have written the error
+    sessionStorage.removeItem(PLACE);
+    history.replaceState(null, "", `/${place ?? ""}`);
+    if (code) await signIn({ code, state: state ?? "" });
+    else if (place !== null) throw new Refusal(401, why ?? error);
+  }
 }
 
 export async function signOut() {
   await ask("logout");
   localStorage.removeItem(KEY);
+  localStorage.setItem(LEFT, "");
   dispatchEvent(new Event("signedout"));
 }
 

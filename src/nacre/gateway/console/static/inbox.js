@@ -7,7 +7,7 @@ const STATUSES = [["pending", "Waiting"], ["approved", "Approved"], ["rejected",
 
 export function inboxPage(root, { query, about, signal, remember }) {
   const [said, nothing] = [h("div"), h("div")];
-  const [list, update] = proposalList({ about, decide });
+  const [list, update] = proposalList({ about, decide: about.may.decide && decide });
   let watching = new AbortController();
 
   async function decide(verb, { sandbox, id, review_token, rule_name }, reason) {

@@ -72,11 +72,11 @@ function card(proposal, { about, decide, undo }) {
     proposal.application_error && notice("bad", proposal.application_error),
     intent && h("figure.said", h("figcaption", "The agent says"), h("blockquote", { tabindex: intent.length > 200 && 0 }, lines(intent))),
     h("details", h("summary", "The rule"), h("pre", lines(proposal.rule))),
-    pending ? decision(proposal, decide) : h("div.title", outcome(proposal), undo && h("button.quiet", { onclick: () => undo(proposal) }, "Undo")),
+    pending ? (decide ? decision(proposal, decide) : h("p.dim", "An admin of this workspace decides.")) : h("div.title", outcome(proposal), undo && h("button.quiet", { onclick: () => undo(proposal) }, "Undo")),
   );
 }
 
-/** `decide(verb, proposal, reason)` gives a promise. Gives the element, and how to update it. */
+/** `decide(verb, proposal, reason)` gives a promise, or is false. Gives the element, and how to update it. */
 export function proposalList(options) {
   const element = h("div.proposals", { tabindex: -1 });
   let cards = new Map();

@@ -1,5 +1,5 @@
 import { ask, watch } from "./api.js";
-import { empty, fill, h, heading, lines, link, notice, pill, select, when } from "./dom.js";
+import { empty, fill, h, heading, lines, link, noSandboxes, notice, pill, select, when } from "./dom.js";
 import { findingList, sentences } from "./proposal.js";
 
 const TONES = { loaded: "good", failed: "bad", pending: "warn" };
@@ -22,7 +22,7 @@ function detail(version, sandbox, change, about) {
     change.undecided.map((why) => notice("warn", `These lists may be incomplete: ${why}`)),
     change.lines.length && section("Text", h("pre.diff", { tabindex: 0 }, change.lines.map((line) => h(MARKS[line[0]], line)))),
     h("details", h("summary", "The whole policy"), h("pre", { tabindex: 0 }, lines(change.text))),
-    sandbox && h("a", { href: link("lab", { sandbox }) }, "Try the latest revision in the Lab"),
+    sandbox && about.may.platform && h("a", { href: link("lab", { sandbox }) }, "Try the latest revision in the Lab"),
   ];
 }
 
@@ -71,8 +71,9 @@ export async function revisionsPage(root, { query, about, signal, remember }) {
   }
 
   const first = query.sandbox ?? names[0] ?? "";
-  const options = [...new Set([...names, first, ""])].map((name) => [name, name || "Global policy"]);
+  const options = [...new Set([...names, first, ""])].filter((name) => name || about.may.platform).map((name) => [name, name || "Global policy"]);
   const picker = select("Policy of", options, first, (sandbox) => (remember({ sandbox, version: "" }), choose(sandbox)));
-  fill(root, heading("Revisions", "What each change to a policy granted and took away, as the prover sees it.", picker), body);
-  choose(first);
+  fill(root, heading("Revisions", "What each change to a policy granted and took away, as the prover sees it.", options.length && picker), body);
+  if (first || about.may.platform) choose(first);
+  else fill(body, noSandboxes());
 }

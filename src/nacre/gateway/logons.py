@@ -1,0 +1,75 @@
+"""Records who was let in and who was not, within bounds that no caller can exceed."""
+
+import hashlib
+import time
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote
+
+from nacre.gateway.rpc import Caller
+
+if TYPE_CHECKING:
+    from nacre.gateway.state import Gateway
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+BURST = 20  # events about one subject, or about all strangers; then one a minute
+_SECONDS = 60
+_MAX_REMEMBERED = 10_000
+
+
+class _Allowance:
+    def __init__(self) -> None:
+        self._left, self._at = float(BURST), time.monotonic()
+        self.missed = 0
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        self._left, self._at = min(BURST, self._left + (now - self._at) / _SECONDS), now
+        if allowed := self._left >= 1:
+            self._left -= 1
+        return allowed
+
+
+class Logons:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._seen: dict[bytes, None] = {}
+        self._strangers = _Allowance()
+        self._subjects: dict[str, _Allowance] = {}
+
+    async def accepted(self, caller: Caller, credential: bytes, peer: str, what: str = "") -> None:
+        """The first time. Anyone may have a token with no role, so that counts as a stranger's."""
+        if (digest := hashlib.sha256(credential).digest()) in self._seen:
+            return
+        _remember(self._seen, digest, None)
+        allowance = self._strangers
+        if caller.standing != "none":
+            allowance = self._subjects.pop(caller.subject, None) or _Allowance()
+            _remember(self._subjects, caller.subject, allowance)
+        words = f"user:{caller.subject} {what}from {_place(peer)} [protocol:{caller.provider}]"
+        await self._record(allowance, words, caller.subject)
+
+    async def rejected(self, peer: str, protocol: str, operation: str, reason: str) -> None:
+        facts = f"protocol:{protocol} op:{operation} reason:{reason}"
+        await self._record(self._strangers, f"user:unknown from {_place(peer)} [{facts}]", "")
+
+    async def _record(self, allowance: _Allowance, message: str, subject: str) -> None:
+        if not allowance.take():
+            allowance.missed += 1
+            return
+        if allowance.missed:
+            message, allowance.missed = f"{message} [unrecorded:{allowance.missed}]", 0
+        change = self._gateway.store.change()
+        self._gateway.events.emit(change, "", "auth", message, not subject, subject)
+        await change.commit()
+
+
+def _remember(table: dict[K, V], key: K, value: V) -> None:
+    table[key] = value
+    if len(table) > _MAX_REMEMBERED:
+        del table[next(iter(table))]
+
+
+def _place(peer: str) -> str:
+    return unquote(peer).removeprefix("ipv4:").removeprefix("ipv6:")

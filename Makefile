@@ -10,6 +10,7 @@ setup: ## Install the system tools, then Nacre and its pinned dependencies into 
 	scripts/venv
 	scripts/nginx
 	scripts/postgres
+	scripts/oidc
 	scripts/typescript
 
 test: $(BIN)/nacre ## Run the tests; ARGS goes to pytest

@@ -25,7 +25,7 @@ FIELDS: Mapping[type, tuple[str, str]] = {
     model.Policy: (
         "include_workdir paths hidden landlock run_as_user run_as_group rules middlewares "
         "quarantine",
-        "origin sandbox",
+        "origin sandbox host_ports",  # a gateway sets the last, which only narrows
     ),
     model.Quarantine: ("misdirected_placeholder metadata_address denial_burst", ""),
     model.Burst: ("denials seconds", ""),

@@ -12,6 +12,9 @@ from tests.lab.gateway import GatewayUser, eventually
 
 
 class Site(User):
+    shares_files = True  # whether a sandbox can be given a folder of this machine
+    interfaces = ("lo",)
+
     def __init__(self, lab, folder, driver="native", image=None, uid=None, engine=None):
         super().__init__(lab, folder)
         self.driver, self.image, self.engine = driver, image, engine
@@ -22,6 +25,14 @@ class Site(User):
         self._as_owner = []
         if self.uid != os.getuid():
             self._as_owner = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+    @property
+    def inner_work(self):
+        """Where this machine has the sandbox's work folder."""
+        return self.work
+
+    def leftovers(self):
+        return self.engine.cli("ps", "-aq").stdout.split() if self.engine else []
 
     def own_files(self):
         for path in (self.folder, *self.folder.rglob("*")) if self._as_owner else ():
@@ -57,7 +68,8 @@ class Site(User):
         GatewayUser.kill(self, signal.SIGKILL, pid)
 
     def ticks(self):
-        return (self.work / "ticks").stat().st_size if (self.work / "ticks").exists() else 0
+        file = self.inner_work / "ticks"
+        return file.stat().st_size if file.exists() else 0
 
     def await_ticking(self):
         before = self.ticks()

@@ -1,5 +1,5 @@
 """What holds on every driver, through a gateway. Here it runs natively, and
-`tests/engines/test_conformance.py` gives it each other `site`. All share one sandbox."""
+`tests/engines` and `tests/cluster` give it each other `site`. All share one sandbox."""
 
 import contextlib
 import json
@@ -30,7 +30,8 @@ os.fork() or server.accept()[0].send(b"hi")
 
 
 def policy(site, *hosts):
-    files = {"include_workdir": True, "read_only": ["/usr", "/etc"], "deny": [".env"]}
+    files = {"include_workdir": True, "read_only": ["/usr", "/etc"]}
+    files["deny"] = [".env"] * site.shares_files
     files["read_write"] = ["/tmp", *(["/opt"] if site.image else [])]
     endpoints = [{"host": host, "port": 443} for host in ("docs.example", *hosts)]
     rules = {"docs": {"binaries": [{"path": "/usr/bin/curl"}], "endpoints": endpoints}}
@@ -54,28 +55,33 @@ def box(site):
     site.own_files()
     site.ok("profile", "import", "-f", profile)
     site.ok("provider", "create", "--name", "lab", "--type", "lab", "--credential", "API_KEY")
-    flags = [*site.flags, "--workdir", ".", "--policy", "policy.yaml", "--provider", "lab"]
+    flags = [*site.flags, "--policy", "policy.yaml", "--provider", "lab"]
+    flags += ["--workdir", "."] * site.shares_files
     site.ok("sandbox", "create", "--name=box", "--detach", *flags, "--", "python3", "-c", TICKER)
     return site
 
 
 def test_files_are_as_the_policy_says(box):
     outcomes = {
-        "open('new', 'w').write('made'); open('.git/HEAD', 'a')": "ok",
-        "open('/tmp/own', 'w'); open('/sandbox/own', 'w'); open('policy.yaml')": "ok",
+        "open('new', 'w').write('made')": "ok",
+        "open('/tmp/own', 'w'); open('/sandbox/own', 'w')": "ok",
         "open(os.path.expanduser('~/own'), 'w')": "ok",
-        "open('.env')": "EACCES",
         "open('../neighbour')": "ENOENT",
         f"open('{box.state}/gateway/gateway.key')": "ENOENT",
+        "open('/usr/new', 'w')": "EACCES" if box.driver == "vm" else "EROFS",
+    }
+    of_the_shared_folder = {
+        "open('.git/HEAD', 'a'); open('policy.yaml')": "ok",
+        "open('.env')": "EACCES",
         "open('policy.yaml', 'a')": "EROFS",
         "open('.git/config', 'a')": "EROFS",
         "open('.git/hooks/pre-commit', 'w')": "EROFS",
-        "open('/usr/new', 'w')": "EACCES" if box.driver == "vm" else "EROFS",
     }
+    outcomes |= of_the_shared_folder if box.shares_files else {}
     found = box.ok("sandbox", "exec", "-n", "box", "--", "python3", *attempts(outcomes)[1:])
     assert json.loads(found) == outcomes
-    assert (box.work / "new").read_text() == "made"
-    assert (box.work / "new").stat().st_uid == box.uid
+    assert (box.inner_work / "new").read_text() == "made"
+    assert not box.shares_files or (box.work / "new").stat().st_uid == box.uid
 
 
 def test_the_agent_is_nobody_special(box):
@@ -105,7 +111,7 @@ def test_a_key_is_used_and_never_seen(box, serve):
 def test_names_are_answered_inside_and_there_is_no_other_way_out(box):
     found = box.out("getent ahostsv4 docs.example || getent hosts docs.example")
     assert found.startswith(("198.18.", "198.19."))
-    assert box.out("cut -sd: -f1 /proc/net/dev").split() == ["lo"]
+    assert box.out("cut -sd: -f1 /proc/net/dev").split() == list(box.interfaces)
 
 
 def test_a_command_has_its_streams_its_status_and_a_terminal(box):
@@ -119,7 +125,8 @@ def test_files_go_in_and_come_out(box):
     (box.folder / "parcel").write_bytes(content)
     box.ok("sandbox", "upload", "box", box.folder / "parcel", "in/")
     box.ok("sandbox", "download", "box", "in/parcel", box.folder / "back")
-    assert (box.folder / "back").read_bytes() == (box.work / "in/parcel").read_bytes() == content
+    assert (box.folder / "back").read_bytes() == content
+    assert (box.inner_work / "in/parcel").read_bytes() == content
 
 
 def test_a_forwarded_port_reaches_a_server_inside(box):
@@ -181,6 +188,6 @@ def test_nothing_is_left_after_delete(box):
     box.ok("sandbox", "delete", "box")
     eventually(lambda: not any(map(is_running, started)))
     assert [*box.state.glob("gateway/sandboxes/*"), *box.state.glob("containers/*")] == []
-    assert not box.engine or box.engine.cli("ps", "-aq").stdout == ""
+    assert box.leftovers() == []
     with open("/proc/self/mountinfo") as mounts:
         assert str(box.folder) not in mounts.read()

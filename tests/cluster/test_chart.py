@@ -77,8 +77,8 @@ def test_the_gateway_may_do_what_its_driver_does_and_no_more(release):
 
     needed = {
         "pods": "create list deletecollection",
-        "persistentvolumeclaims": "create get list delete",
-        "services": "create list delete",
+        "persistentvolumeclaims": "create list deletecollection",
+        "services": "create deletecollection",
         "secrets": "create deletecollection",
         "events": "list",
         "networkpolicies.networking.k8s.io": "create deletecollection",
@@ -129,24 +129,31 @@ def test_a_create_that_fails_leaves_no_orphans(release, box):
 
 
 def await_idle(release, box):
-    """A sandbox that does not run has only its files, and the address that it keeps."""
+    """A sandbox that does not run has only its files."""
 
     def more():
         return {name.split("/")[0] for uid, name in release.objects().items() if uid not in box}
 
-    until(lambda: more() <= {"PersistentVolumeClaim", "Service"}, more)
+    until(lambda: more() <= {"PersistentVolumeClaim"}, more)
 
 
-@pytest.mark.parametrize("role", ["workload", "supervisor"])
-def test_a_deleted_pod_leaves_no_orphans(release, box, role):
+def test_deleted_pods_leave_no_orphans(release, box):
+    def delete(role):
+        pods = release.objects(f"{ROLE}={role}")
+        (pod,) = (pods[uid] for uid in pods.keys() - box if pods[uid].startswith("Pod/"))
+        release.space.kubectl("delete", pod)
+
+    def works():
+        done = release.cli("sandbox", "exec", "-n", "victim", "--", "cat", "/tmp/note")
+        return done.stdout == "running\n"
+
     release.create("victim")
-    release.inside("victim", "echo kept >note")
-    (pod,) = (
-        name
-        for uid, name in release.objects(f"{ROLE}={role}").items()
-        if uid not in box and name.startswith("Pod/")
-    )
-    release.space.kubectl("delete", pod)
+    release.inside("victim", "echo kept >note; echo running >/tmp/note")
+    whole = len(release.objects())
+    delete("supervisor")
+    until(lambda: works() and len(release.objects()) == whole, release.log)
+
+    delete("workload")
     until(lambda: release.sandbox("victim")["phase"] == "Error", release.log)
     await_idle(release, box)
     release.ok("sandbox", "start", "victim")

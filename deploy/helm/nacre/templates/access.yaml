@@ -14,16 +14,10 @@ metadata:
   labels: {{- include "nacre.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, persistentvolumeclaims]
     verbs: [create, list, deletecollection]
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: [create, get, list, delete]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [create, list, delete]
-  - apiGroups: [""]
-    resources: [secrets]
+    resources: [services, secrets]
     verbs: [create, deletecollection]
   - apiGroups: [""]
     resources: [events]

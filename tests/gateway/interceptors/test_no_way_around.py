@@ -192,11 +192,16 @@ def test_proposals_and_their_approval_by_a_person(gateway, first):
     assert first.seen("ClearDraftChunks", "post_commit") == [{"chunksCleared": 1}]
 
 
-def test_automatic_approvals(gateway, first, serve):
+def test_automatic_approvals(gateway, first):
     agent = Agent(gateway, "box", "auto")
-    bar(first, "barred.example", "UpdateConfig")
-    barred = agent.propose(rule("barred.example"), name="barred")
-    eventually(lambda: "interceptor:first" in str(list(gateway.call("ListEvents", sandbox="box"))))
-    assert agent.wait(agent.propose(rule("docs.example")))["status"] == "approved"
+    bar(first, "/barred", "UpdateConfig")
+    barred = agent.propose(rule("shared.example.org", target="/barred"), name="barred")
+    eventually(lambda: "/barred" in str(first.seen("UpdateConfig")))
+    allowed = agent.propose(rule("shared.example.org", binary="/usr/bin/wget"))
+    assert agent.wait(allowed)["status"] == "approved"
     assert agent.proposal(barred).status == "pending"
+    events = [
+        e.message for batch in gateway.call("ListEvents", sandbox="box") for e in batch.events
+    ]
+    assert any("denied UpdateConfig default/box by the sandbox" in event for event in events)
     assert {a.principal["kind"] for a in first.asked if "Draft" in a.method} == {"sandbox"}

@@ -46,7 +46,10 @@ def test_each_phase_runs_in_order_and_sees_what_came_before(gateway, first, seco
     subject = gateway.call("GetCurrentUser").subject
     assert first.asked[0].principal.items() >= {"kind": "user", "subject": subject}.items()
     event = last_event(gateway)
-    assert event["activity_name"] == "Modified" and "copy /labels/owner" in event["message"]
+    assert event["message"] == (
+        f"interceptor 'a-second' modified CreateSandbox default/box by {subject} "
+        "in modify_operation: copy /labels/owner"
+    )
 
 
 def test_calls_carry_a_token_that_the_published_key_checks(gateway, first, second):
@@ -88,7 +91,11 @@ def test_a_denial_rejects_even_where_failures_are_let_pass(gateway, second, phas
     assert str(error).startswith(r"denied by interceptor 'a-second': no\x1b[2J\nway!")
     assert len(str(error)) < 600 and not second.seen("CreateSandbox", "post_commit")
     event = last_event(gateway)
-    assert event["activity_name"] == "Denied" and event["message"].endswith("(k=v)")
+    assert (
+        event["status"] == "Failure"
+        and " denied " in event["message"]
+        and event["message"].endswith("(k=v)")
+    )
 
 
 BAD = {
@@ -139,7 +146,7 @@ def test_nothing_after_the_commit_undoes_or_hides_it(gateway, first, second, ans
     first.on("CreateSandbox", "post_commit", answer)
     assert not make(gateway).metadata.labels and names(gateway) == ["box"]
     assert second.seen("CreateSandbox", "post_commit")
-    assert last_event(gateway)["activity_name"] == "Failed"
+    assert "failed open" in last_event(gateway)["message"]
     assert refused(make, gateway).code == "ALREADY_EXISTS"
     assert len(second.seen("CreateSandbox", "post_commit")) == 1
 

@@ -3,13 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import grpc
 
 from nacre.api import pb
 from nacre.extensions.client import bearer, open_channel, said, stub
-from nacre.gateway.errors import Refusal, SetupError
+from nacre.gateway.errors import FailedPrecondition, Refusal, SetupError
 from nacre.gateway.events.chain import GATEWAY
 from nacre.gateway.extensions import describe, token, trusted_ca
 from nacre.gateway.interceptors.bindings import SERVICE, Binding, bindings_of
@@ -37,11 +37,19 @@ class Denial(Refusal):
         self.code = _CODES.get(code.strip().upper(), grpc.StatusCode.PERMISSION_DENIED)
 
 
-class Unseen(Exception):
+class Unseen(FailedPrecondition):
     """A new sandbox would get this policy from its image, and no interceptor has seen it."""
 
     def __init__(self, policy: pb.Document) -> None:
+        super().__init__(f"an interceptor took the policy away, which leaves {policy.source}")
         self.policy = policy
+
+
+class _Turn(NamedTuple):
+    binding: Binding
+    who: Principal
+    sandbox_id: str
+    shown: Json
 
 
 def principal_of(caller: "Caller") -> dict[str, str]:
@@ -94,22 +102,23 @@ class Interceptors:
         shown = None
         for binding in (b for phase in _BEFORE for b in self._bindings[form.method, phase]):
             shown = await form.shown() if shown is None else shown
+            turn = _Turn(binding, who, sandbox_id, shown)
             try:
-                result = await self._ask(binding, shown, who)
+                result = await self._ask(turn)
                 if not result.allowed:
                     reason = said(result.reason) or "it gave no reason"
-                    await self._note(binding, who, sandbox_id, "Denied", reason, result)
+                    await self._note(turn, "denied", reason, result)
                     denied = f"denied by interceptor '{binding.service.name}': {reason}"
                     raise Denial(denied, result.status_code)
                 patches = _patches(binding, result)
                 if patches and (new := await form.patched(shown, patches)) is not form:
                     form, shown = new, None
                     changes = ", ".join(f"{patch.op} {patch.path}" for patch in patches)
-                    await self._note(binding, who, sandbox_id, "Modified", changes, result)
+                    await self._note(turn, "modified", changes, result)
                 elif result.log_annotations:
-                    await self._note(binding, who, sandbox_id, "Allowed", "unchanged", result)
+                    await self._note(turn, "allowed", "unchanged", result)
             except Failure as failure:
-                await self._failed(binding, who, sandbox_id, failure)
+                await self._failed(turn, failure)
         for other in await form.implied():
             await self.before(other, who, sandbox_id)
         return form
@@ -120,30 +129,35 @@ class Interceptors:
         """The change is made, so nothing that goes wrong here reaches the caller."""
         for binding in self._bindings[form.method, "post_commit"]:
             try:
-                try:
-                    result = await self._ask(binding, await form.committed(reply), who)
-                    if not result.allowed or result.patches:
-                        raise Failure("what is committed can be neither denied nor changed")
-                except Failure as failure:
-                    await self._failed(binding, who, sandbox_id, failure)
+                await self._tell(_Turn(binding, who, sandbox_id, await form.committed(reply)))
             except Exception:
                 log.exception("interceptor '%s' missed a %s", binding.service.name, form.method)
 
-    async def _ask(self, binding: Binding, shown: Json, who: Principal) -> Any:
+    async def _tell(self, turn: _Turn) -> None:
+        try:
+            result = await self._ask(turn)
+            if not result.allowed or result.patches:
+                raise Failure("what is committed can be neither denied nor changed")
+            if result.log_annotations:
+                await self._note(turn, "heard of", "committed", result)
+        except Failure as failure:
+            await self._failed(turn, failure)
+
+    async def _ask(self, turn: _Turn) -> Any:
         from nacre.extensions import interceptor_pb as wire
 
-        service = binding.service
+        binding, service = turn.binding, turn.binding.service
         question = wire.InterceptorEvaluation(
             interceptor_name=service.name,
             binding_id=binding.id,
             service=SERVICE,
             method=binding.method,
-            principal=who,
+            principal=turn.who,
         )
         field = "committed_response" if binding.phase == "post_commit" else "proposed_operation"
         content = getattr(getattr(question, binding.phase), field)
         content.SetInParent()
-        content.update(shown)
+        content.update(turn.shown)
         metadata = bearer(token(self._gateway.cipher, service))
         try:
             evaluate = self._stubs[service.name].Evaluate
@@ -158,31 +172,26 @@ class Interceptors:
             raise Failure("its answer is no InterceptorResult")
         return result
 
-    async def _failed(
-        self, binding: Binding, who: Principal, sandbox_id: str, failure: Failure
-    ) -> None:
-        how = f"failed {'open' if binding.fail_open else 'closed'}: {said(str(failure))}"
-        await self._note(binding, who, sandbox_id, "Failed", how)
-        if not binding.fail_open:
-            raise Denial(f"interceptor '{binding.service.name}' {how}")
+    async def _failed(self, turn: _Turn, failure: Failure) -> None:
+        if turn.binding.fail_open:
+            return await self._note(turn, "failed open on", str(failure))
+        await self._note(turn, "failed closed on", str(failure))
+        name = turn.binding.service.name
+        raise Denial(f"interceptor '{name}' failed closed: {said(str(failure))}")
 
-    async def _note(
-        self,
-        binding: Binding,
-        who: Principal,
-        sandbox_id: str,
-        state: str,
-        what: str,
-        result: Any = None,
-    ) -> None:
-        asker = who.get("subject", "the sandbox")
-        message = f"{binding.method} by {asker}: {said(what)}"
+    async def _note(self, turn: _Turn, verb: str, what: str, result: Any = None) -> None:
+        binding, who, sandbox_id, shown = turn
+        place = shown.get("workspaceScope", {}).get("workspace")
+        names = place, shown.get("name") or shown.get("sandbox")
+        about = "/".join(name for name in names if isinstance(name, str))
+        call = f"{binding.method} {said(about)}" if about else binding.method
+        message = f"interceptor '{binding.service.name}' {verb} {call}"
+        message += f" by {who.get('subject', 'the sandbox')} in {binding.phase}: {said(what)}"
         if result and result.log_annotations:
             pairs = sorted(result.log_annotations.items())
             message += f" ({said(', '.join(f'{key}={value}' for key, value in pairs))})"
-        facts = {"interceptor": binding.service.name, "phase": binding.phase}
-        change = self._gateway.store.change()
-        self._gateway.events.config(change, sandbox_id, state, message, facts)
+        change, failed = self._gateway.store.change(), not (result and result.allowed)
+        self._gateway.events.emit(change, sandbox_id, "config", message, failed)
         await change.commit()
 
 

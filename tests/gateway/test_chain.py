@@ -1,26 +1,27 @@
 """The chain of events, in a real database."""
 
 import asyncio
-import contextlib
 import json
-import sqlite3
+import os
+from pathlib import Path
 
 import pytest
 
 from nacre.audit.event import Event, Flow
 from nacre.audit.ocsf import Records
-from nacre.gateway.events.chain import Chains
+from nacre.gateway.events.chain import ROWS, Chains
 from nacre.gateway.policies.history import History
 from nacre.gateway.store import Store
 from nacre.gateway.store.database import Database
+from tests.lab.postgres import sql
 
 EVENT = Event(Flow("/usr/bin/curl", 7, "api.example", 443), "denied", "api", "GET", "https", "/x")
 LIMIT = 1 << 20
 
 
 class Log:
-    def __init__(self, path):
-        self.path, self.database = path, Database(path)
+    def __init__(self, place):
+        self.place, self.database = place, Database(place)
         self.chains = Chains(b"k" * 32, LIMIT)
         self.records = Records("first")
         for name in "ab":
@@ -39,13 +40,17 @@ class Log:
         return self.do(self.chains.verify, sandbox)
 
     def sql(self, statement):
-        with contextlib.closing(sqlite3.connect(self.path)) as connection, connection:
-            return connection.execute(statement).fetchall()
+        return sql(self.place, statement)
+
+    def rotate(self):
+        old, self.chains = self.chains, Chains(os.urandom(32), LIMIT)
+        self.do(self.chains.take_over, old)
+        return old
 
 
 @pytest.fixture
-def log(tmp_path):
-    log = Log(tmp_path / "db")
+def log(place):
+    log = Log(place)
     yield log
     log.database.close()
 
@@ -58,7 +63,10 @@ def test_a_batch_that_comes_again_is_stored_once(log):
     assert len(log.do(restarted.append, "a", "first", overlapping)[0]) == 1
     log.do(restarted.append, "a", "second", [Records("second").next(EVENT, 1000)])
     assert log.do(restarted.append, "a", "first", overlapping) == ([], 0)
-    uids = [json.loads(body)["metadata"]["uid"] for (body,) in log.sql("SELECT body FROM events")]
+    uids = [
+        json.loads(body)["metadata"]["uid"]
+        for (body,) in log.sql("SELECT body FROM events ORDER BY position")
+    ]
     assert uids == [*(f"first-{n}" for n in range(1, 7)), "second-1"]
     assert log.verify()[1] == []
 
@@ -84,7 +92,7 @@ HEAD = "the record of where the log begins and ends was"
         (f"DELETE FROM events {AT} > 7", "events 8 to 10 are missing"),
         (f"DELETE FROM events {AT} > 0", "events 1 to 10 are missing"),
         (
-            "INSERT INTO events SELECT NULL, sandbox, 11, time, source, severity, body, link "
+            "INSERT INTO events SELECT 999999, sandbox, 11, time, source, severity, body, link "
             f"FROM events {AT} = 10",
             "added",
         ),
@@ -92,11 +100,15 @@ HEAD = "the record of where the log begins and ends was"
         ("DELETE FROM event_heads WHERE sandbox = 'a'", f"{HEAD} removed"),
     ],
 )
-def test_tampering_is_found_and_later_writes_do_not_cover_it(log, statement, problem):
+@pytest.mark.parametrize("rotated", [False, True])
+def test_tampering_is_found_and_later_writes_do_not_cover_it(log, statement, problem, rotated):
     log.add(10), log.add(3, "b")
     assert log.verify()[1] == []
     log.sql(statement)
     assert problem in log.verify()[1][0]
+    if rotated:
+        log.rotate()
+        assert problem in log.verify()[1][0]
     log.add(1)
     assert problem in log.verify()[1][0]
     log.add(1000)
@@ -121,15 +133,37 @@ def test_trimming_keeps_the_size_spares_a_quiet_sandbox_and_is_no_alarm(log):
     assert (head.last, problems) == (5000, []) and 0 < head.trimmed < 4500
     quiet, problems = log.verify("b")
     assert (quiet.trimmed, quiet.last, problems) == (0, 20, [])
-    [(pages,)], [(page_size,)] = log.sql("PRAGMA page_count"), log.sql("PRAGMA page_size")
-    assert pages * page_size < LIMIT * 1.25
+    assert log.sql("SELECT sum(length(body) + 200) FROM events") == [(head.size + quiet.size,)]
+    assert head.size + quiet.size <= LIMIT
+    if isinstance(log.place, Path):
+        [(pages,)], [(page_size,)] = log.sql("PRAGMA page_count"), log.sql("PRAGMA page_size")
+        assert pages * page_size < LIMIT * 1.25
     log.sql(f"DELETE FROM events {AT} = {head.trimmed + 1}")
     assert log.verify()[1] == [f"event {head.trimmed + 1} is missing"]
 
 
+def test_a_trimmed_log_verifies_under_a_new_key_alone_and_goes_on(log):
+    log.add(1500)
+    before = log.verify()[0]
+    old = log.rotate()
+    head, problems = log.verify()
+    assert (head.trimmed, head.last, problems) == (before.trimmed, 1500, []) and head.trimmed
+    assert len(log.do(old.verify, "a")[1]) > 20
+    log.add(1)
+    assert log.verify()[1] == log.verify("b")[1] == []
+
+
+def test_any_text_comes_back_as_it_was_stored(log):
+    record = log.records.next(EVENT, 2**45) | {"message": 'é \\x00 \\ " \0 %s'}
+    [line], _ = log.do(log.chains.append, "a", "first", [record])
+    [row] = log.do(lambda connection: connection.execute(ROWS, {"of": "a"}).all())
+    assert (row.body, row.time) == (line.encode(), record["time"])
+    assert log.verify()[1] == []
+
+
 def test_a_forged_size_does_not_make_the_gateway_trim(log):
     log.add(10), log.add(10, "b")
-    log.sql("UPDATE event_heads SET size = 1 << 40")
+    log.sql("UPDATE event_heads SET size = 1099511627776")
     log.add(1)
     assert log.sql("SELECT count(*) FROM events") == [(21,)]
 

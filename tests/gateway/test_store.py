@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import sqlite3
+import os
 import threading
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from msgspec.structs import replace
+from sqlalchemy import inspect
 
 from nacre.api import pb
 from nacre.gateway import errors, listing
@@ -19,7 +20,10 @@ from nacre.gateway.config import load_config
 from nacre.gateway.sandboxes.record import Phase, Status
 from nacre.gateway.sandboxes.restarts import after_exit
 from nacre.gateway.store import Record, Store, migrations, tables
-from nacre.gateway.store.database import Database
+from nacre.gateway.store.database import Database, snapshot
+from tests.lab.postgres import sql
+
+on_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 
 
 class Note(Record, frozen=True, kw_only=True):
@@ -30,8 +34,8 @@ class Note(Record, frozen=True, kw_only=True):
 
 
 @pytest.fixture
-def store(tmp_path):
-    with contextlib.closing(Database(tmp_path / "a ?#%.db")) as database:
+def store(place):
+    with contextlib.closing(Database(place)) as database:
         yield Store(database)
 
 
@@ -43,6 +47,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store):
     assert ScriptDirectory(*migrations.__path__).get_heads() == [tables.REVISION]
 
 
+@on_sqlite
 def test_a_commit_is_flushed_to_the_disk(store):
     def settings(connection):
         names = "journal_mode", "synchronous"
@@ -102,6 +107,7 @@ def test_a_slow_commit_holds_up_neither_the_loop_nor_a_read(store):
     asyncio.run(scenario())
 
 
+@on_sqlite
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(store):
     async def scenario():
         kept = await store.put(Note(name="kept"))
@@ -120,12 +126,50 @@ def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
     assert path.read_text() == "not a database\n" * 100
 
 
-def test_a_migration_that_fails_leaves_no_half_of_itself(tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as outside:
-        outside.execute("CREATE TABLE events (obstacle)")
-        with pytest.raises(errors.SetupError, match="already exists"):
-            Database(tmp_path / "db")
-        assert outside.execute("SELECT name FROM sqlite_master").fetchall() == [("events",)]
+def test_a_migration_that_fails_leaves_no_half_of_itself(place):
+    sql(place, "CREATE TABLE holder (obstacle text)")
+    with pytest.raises(errors.SetupError, match="already exists"):
+        Database(place)
+    assert snapshot(place, lambda connection: inspect(connection).get_table_names()) == ["holder"]
+
+
+def test_an_older_schema_is_migrated_and_a_newer_one_refused(place):
+    with contextlib.closing(Database(place)) as database:
+        kept = asyncio.run(Store(database).put(Note(name="kept")))
+    sql(place, "DROP TABLE holder")
+    sql(place, "UPDATE alembic_version SET version_num = '0001'")
+    with contextlib.closing(Database(place)) as database:
+        assert asyncio.run(Store(database).all(Note, None)) == [kept]
+    assert sql(place, "SELECT * FROM alembic_version") == [(tables.REVISION,)]
+    sql(place, "UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(errors.SetupError, match="written by a newer Nacre"):
+        Database(place)
+
+
+def test_a_read_sees_one_moment(store):
+    def twice(connection):
+        before = connection.execute(tables.records.select()).all()
+        asyncio.run(store.put(Note(name="meanwhile")))
+        return before, connection.execute(tables.records.select()).all()
+
+    assert asyncio.run(store.read(twice)) == ([], [])
+    assert len(asyncio.run(store.all(Note, None))) == 1
+
+
+def test_any_text_is_kept_exactly_and_what_cannot_be_a_name_is_refused(store):
+    async def scenario():
+        names = "a", "A", "a ", "é", "e\u0301", "%_\\x00'", os.urandom(900).hex()
+        kept = [await store.put(Note(name=name, text="\0\\x \U0001f41a")) for name in names]
+        assert [await store.get(Note, "default", name) for name in names] == kept
+        for odd in ("a\0", "\ud800", os.urandom(2000).hex()):
+            assert await store.get(Note, "default", odd) is None
+            assert await store.all(Note, odd) == await store.all(Note, None, odd) == []
+            with pytest.raises(errors.Invalid):
+                await store.put(Note(name=odd))
+        with pytest.raises(errors.Invalid):
+            await store.put(Note(name="b", text="\ud800"))
+
+    asyncio.run(scenario())
 
 
 def test_a_secret_opens_only_under_its_key_and_for_its_owner():
@@ -209,6 +253,8 @@ def test_settings_as_windows_saves_them(tmp_path):
         (b"version = 1\n[tcp]\nlisten = 'localhost'", "an IP address and a port"),
         (b"version = 1\n[monitor]\nlisten = '127.0.0.1:65536'", "an IP address and a port"),
         (b"version = 1\n[tcp]\nlisten = '127.0.0.1:1'\nkey = 'k'", "needed together"),
+        (b"version = 1\n[database]\nurl_file = 'a'\nurl_env = 'B'", "leave one out"),
+        (b"version = 1\n[database]\nurl_file = 'postgresql://a'", "not its content"),
         (b"[openshell.gateway]", "OpenShell's gateway settings are not supported"),
     ],
 )

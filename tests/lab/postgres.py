@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -95,8 +96,13 @@ class Postgres:
             )
 
 
-def sql(url: str, statement: str) -> list[tuple]:
-    with psycopg.connect(url, autocommit=True) as connection:
+def sql(place: Path | str, statement: str) -> list[tuple]:
+    """Behind the gateway's back, in either kind of database."""
+    if isinstance(place, Path):
+        connection = sqlite3.connect(place, 60, isolation_level=None)
+    else:
+        connection = psycopg.connect(place, autocommit=True)
+    with contextlib.closing(connection):
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
 
@@ -113,3 +119,9 @@ def if_wanted(request, user) -> None:
         user.folder_of_state.mkdir(0o700, parents=True)
         (user.folder_of_state / "url").write_text(request.getfixturevalue("postgres").fresh())
         (user.folder_of_state / "database.json").write_text('{"url_file": "url"}')
+
+
+def database_of(user) -> Path | str:
+    """For `sql`, whichever `if_wanted` chose."""
+    url = user.folder_of_state / "url"
+    return url.read_text() if url.exists() else user.folder_of_state / "gateway.db"

@@ -92,7 +92,7 @@ def _contents(connection: Connection, cipher: Cipher) -> Iterator[list[object]]:
     yield [_Header(_FORMAT, revision(connection), _fingerprint(cipher))]
     for name, table in _tables(connection).items():
         columns = [each for each in table.columns if each is not table.autoincrement_column]
-        yield [_Table(name, [each.name for each in columns])]
+        yield [_Table(str(name), [str(each.name) for each in columns])]
         rows = map(tuple, connection.execute(select(*columns).execution_options(yield_per=_BATCH)))
         while batch := list[object](islice(rows, _BATCH)):
             yield batch

@@ -1,8 +1,5 @@
 """`[database]` in the gateway's settings."""
 
-import os
-from pathlib import Path
-
 import msgspec
 
 
@@ -20,8 +17,7 @@ class Storage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if any("://" in each or "\0" in each for each in msgspec.structs.astuple(self)):
             raise ValueError("each of these is the name of a file or a variable, not its content")
 
-    def private(self, folder: Path) -> tuple[str, ...]:
-        """The folders that no sandbox may see. A mounted Secret keeps copies beside its files."""
-        names = filter(None, (self.url_file, self.key_file, self.previous_key_file))
-        paths = [each for name in names for each in (folder / name, (folder / name).resolve())]
-        return tuple(sorted({os.path.realpath(path.parent) for path in paths}))
+    @property
+    def secret_files(self) -> tuple[str, ...]:
+        """No sandbox may see these."""
+        return self.url_file, self.key_file, self.previous_key_file

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,11 +11,7 @@ from nacre.api import pb
 from nacre.sdk import Client, Sandbox
 from tests.lab import need
 from tests.lab.gateway import eventually
-
-
-def database(user):
-    path = user.folder_of_state / "gateway.db"
-    return contextlib.closing(sqlite3.connect(path, isolation_level=None))
+from tests.lab.postgres import database_of, sql
 
 
 def phases(user):
@@ -126,8 +121,8 @@ def test_a_sandbox_whose_record_is_gone_is_stopped_and_its_files_are_kept(fresh_
     user.create("known")
     eventually(lambda: processes(f"{user.folder}/stray"))
     user.kill()
-    with database(user) as db:  # as when an older backup is restored
-        db.execute("DELETE FROM records WHERE kind = 'sandbox' AND name = 'stray'")
+    # As when an older backup is restored.
+    sql(database_of(user), "DELETE FROM records WHERE kind = 'sandbox' AND name = 'stray'")
     assert phases(user) == {"known": "Ready"}
     assert not processes(f"{user.folder}/stray")
     assert len(folders(user)) == 2
@@ -149,11 +144,11 @@ def test_a_kill_in_the_middle_of_creates_and_deletes(fresh_gateway):
             user.call("DeleteSandbox", name=name)
 
     def condemned():
-        rows = db.execute("SELECT body FROM records WHERE kind = 'sandbox'").fetchall()
+        rows = sql(database_of(user), "SELECT body FROM records WHERE kind = 'sandbox'")
         return all(json.loads(body)["status"]["phase"] == "Deleting" for (body,) in rows)
 
     pid = user.pid
-    with database(user) as db, ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(3) as pool:
         pool.map(delete, names)
         eventually(condemned)
         user.kill(pid=pid)
@@ -179,9 +174,12 @@ def test_each_recorded_intention_is_finished(fresh_gateway):
             user.call(method, name=name)
     running = processes(f"{user.folder}/new")
     user.kill()
-    with database(user) as db:
-        edit = "UPDATE records SET body = json_set(body, '$.status.phase', ?) WHERE name = ?"
-        db.executemany(edit, [(phase, name) for name, (_, phase, _) in cases.items()])
+    for name, (_, phase, _) in cases.items():
+        at = f"WHERE kind = 'sandbox' AND name = '{name}'"
+        record = json.loads(sql(database_of(user), f"SELECT body FROM records {at}")[0][0])
+        record["status"]["phase"] = phase
+        body = json.dumps(record).replace("'", "''")
+        sql(database_of(user), f"UPDATE records SET body = '{body}' {at}")
 
     eventually(lambda: phases(user) == {name: case[2] for name, case in cases.items() if case[2]})
     assert processes(f"{user.folder}/new") == running

@@ -13,6 +13,7 @@ import pytest
 from nacre.api import pb
 from tests.lab import need
 from tests.lab.gateway import eventually
+from tests.lab.postgres import database_of, sql
 from tests.ocsf_schema import faults
 
 EXPORT = "--key", "ocsf_json_enabled"
@@ -132,9 +133,8 @@ def test_verify_finds_an_edit_or_a_gap(cli, gateway, agent, statement, problem):
     ask(cli, gateway, "/later")
     count = len(records(cli, "agent"))
     assert f"intact: {count} events" in cli.ok("logs", "agent", "--verify")
-    path = gateway.folder_of_state / "gateway.db"
-    with contextlib.closing(sqlite3.connect(path, 60)) as database, database:
-        assert database.execute(f"{statement} WHERE body LIKE '%/hide-me%'").rowcount == 1
+    edit = f"{statement} WHERE body LIKE '%/hide-me%' RETURNING position"
+    assert len(sql(database_of(gateway), edit)) == 1
     assert re.search(problem, cli.error("logs", "agent", "--verify"))
     assert "no other option" in cli.error("logs", "agent", "--verify", "-n", 1, status=2)
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from nacre.drivers.kubernetes.config import PodChoices
 from nacre.drivers.table import NATIVE
 from nacre.images.image import Image
 from nacre.policy.model import Policy
@@ -64,6 +65,7 @@ class Plan(NamedTuple):
     allowed: Allowance | None = None  # all that it may have of the host's files, if it is a guest's
     private: Sequence[str] = ()  # more of the gateway's own files, to hide
     limits_required: bool = False  # a quota counts on them, so it does not start without
+    pod: PodChoices | None = None
 
     @property
     def outside(self) -> Mapping[str, str]:

@@ -68,6 +68,7 @@ async def planned(gateway: "Gateway", view: View, sandbox: SandboxRecord) -> Pla
         driver=spec.driver,
         image=spec.image,
         gpu=spec.gpu,
+        pod=spec.pod,
         workspace=sandbox.workspace,
         relay=gateway.telemetry.relays,
         remotes=gateway.middlewares.remotes(current.policy, sandbox),

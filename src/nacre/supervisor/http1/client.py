@@ -63,10 +63,10 @@ class Http1Client(Writer):
             self._retire()
 
     def _note_ending(self) -> None:
-        reader, reply = self._reader, self._reader.final
+        reader = self._reader
         if self.leg.ended is None or reader.complete:
             return
-        if reply and reply.length is None and not reply.chunked and self.leg.ended:
+        if reader.final and reader.unframed and self.leg.ended:
             reader.complete = True
             self.events.append(PLAIN_END)
         else:

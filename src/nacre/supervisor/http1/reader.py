@@ -139,6 +139,7 @@ class ReplyReader(_Reader):
     _parser: httptools.HttpResponseParser
     final: Reply | None = None  # the one being read
     keep_alive = False
+    unframed = False  # it ends with its connection; its own `length` changes as it is filtered
 
     def restart(self) -> None:
         super().restart()
@@ -153,6 +154,7 @@ class ReplyReader(_Reader):
         if reply.status >= 200:
             self.final = reply
             self.keep_alive = parser.should_keep_alive()
+            self.unframed = reply.length is None and not reply.chunked
         self.events.append(reply)
 
     def on_message_complete(self) -> None:

@@ -73,5 +73,6 @@ def _assumptions(candidate: Subject, boundary: Subject) -> Iterator[str]:
         e.enforcement != "enforce" or e.protocol == "websocket" for e in read
     ):
         yield "no server takes WEBSOCKET_TEXT as the method of an HTTP request"
-    if theirs.middlewares and len(ours.middlewares) > len(theirs.middlewares):
+    hosts = [sorted((e.include, e.exclude) for e in side.middlewares) for side in (ours, theirs)]
+    if hosts[1] and len(hosts[0]) > 1 and hosts[0] != hosts[1]:
         yield "the candidate's further middleware does not undo the boundary's"

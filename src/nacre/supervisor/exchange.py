@@ -92,7 +92,7 @@ class Exchange:
         self._admit()
 
     def _admit(self) -> None:
-        request, self._chain = self._request, None
+        request = self._request
         offered = request.upgrade
         self._passage = passage = self._pipeline.admit(request)
         self._pipeline.in_flight[request] = passage, self.give_up
@@ -150,7 +150,7 @@ class Exchange:
             answer = await self._ask(question)
             self._outcome = {name: str(answer.get(key, "")) for name, key in _OUTCOME.items()}
         self._give_back()
-        self._started = False
+        self._started, self._chain = False, None
 
     def _take_place(self, desk: Desk) -> bool:
         self._desk = desk if desk.enter() else None

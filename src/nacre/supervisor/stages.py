@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from nacre.policy.model import Middleware, Policy, PolicyError, Problem
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
     from nacre.middleware import Message
 
+BUILT_IN = "openshell/regex"
 ENTRY_POINTS = "nacre.middleware"
 MAX_PAYLOAD_BYTES = 4 << 20
 DEFAULT_SECONDS, LEAST_SECONDS, MOST_SECONDS = 0.5, 0.01, 30.0
@@ -63,12 +66,8 @@ def entry_error(entry: Middleware, field: str, message: str, fix: str = "") -> P
     return PolicyError(Problem(entry.origin, at, message, fix))
 
 
-def _load(entry: Middleware) -> Stage:
-    refuse = partial(entry_error, entry)
-    if entry.middleware == "openshell/regex":
-        if dict(entry.config) not in ({}, {"mode": "redact"}):
-            raise refuse("config", "openshell/regex takes only mode: redact")
-        return Stage(_redact, MOST_SECONDS)
+def installed(entry: Middleware) -> "EntryPoint":
+    """Runs none of the package's code."""
     from importlib.metadata import entry_points
 
     found = list(entry_points(group=ENTRY_POINTS, name=entry.middleware))
@@ -79,9 +78,19 @@ def _load(entry: Middleware) -> Stage:
             "register a gRPC service of that name under [[middleware]] in a gateway's settings; "
             "`nacre run` has no gateway, so there a service is not supported"
         )
-        raise refuse("middleware", message, fix)
+        raise entry_error(entry, "middleware", message, fix)
+    return found[0]
+
+
+def _load(entry: Middleware) -> Stage:
+    refuse = partial(entry_error, entry)
+    if entry.middleware == BUILT_IN:
+        if dict(entry.config) not in ({}, {"mode": "redact"}):
+            raise refuse("config", "openshell/regex takes only mode: redact")
+        return Stage(_redact, MOST_SECONDS)
+    found = installed(entry)
     try:
-        factory: Callable[[Mapping[str, object]], Callable[[Message], object]] = found[0].load()
+        factory: Callable[[Mapping[str, object]], Callable[[Message], object]] = found.load()
         handle = factory(entry.config)
     except ValueError as error:
         raise refuse("config", str(error)) from None

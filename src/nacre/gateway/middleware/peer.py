@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_CONFIG_BYTES = 64 << 10
 _MAX_REPLY_BYTES = 1 << 20
+_PORTS = {"http": 80, "https": 443}
 _SERVICE = pb.POOL.FindServiceByName("openshell.middleware.v1.SupervisorMiddleware")
 _BEFORE = pb.SUPERVISOR_MIDDLEWARE_PHASE_PRE_CREDENTIALS
 _AFTER = pb.SUPERVISOR_MIDDLEWARE_PHASE_PRE_RETURN
@@ -78,7 +78,7 @@ class Peer:
     async def locate(self) -> bool:
         """Finds the `places` to keep sandboxes from. Returns whether they have changed."""
         url = urlsplit(self.remote.endpoint)
-        host, port = hosts.normal(url.hostname or ""), url.port or socket.getservbyname(url.scheme)
+        host, port = hosts.normal(url.hostname or ""), url.port or _PORTS[url.scheme]
         before = self.places
         with contextlib.suppress(OSError):
             rows = await asyncio.get_running_loop().getaddrinfo(host, port)
@@ -91,11 +91,7 @@ class Peer:
 
     async def validate(self, entry: Middleware) -> None:
         service = self._service
-        request = pb.ValidateConfigRequest(middleware_name=service.name)
-        try:
-            request.config.update(entry.config)
-        except OverflowError:
-            raise entry_error(entry, "config", "a number in it is too large") from None
+        request = pb.ValidateConfigRequest(config=dict(entry.config), middleware_name=service.name)
         if request.config.ByteSize() > MAX_CONFIG_BYTES:
             raise entry_error(entry, "config", f"it is over {MAX_CONFIG_BYTES >> 10} KiB")
         metadata = bearer(token(self._gateway.cipher, service))

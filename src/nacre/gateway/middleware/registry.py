@@ -9,12 +9,13 @@ from nacre.gateway import extensions
 from nacre.gateway.errors import NotFound
 from nacre.gateway.sandboxes.record import SandboxRecord
 from nacre.policy.model import Policy
-from nacre.supervisor.stages import NO_REMOTES, Remotes, load_stages
+from nacre.supervisor.stages import BUILT_IN, NO_REMOTES, Remotes, installed
 
 if TYPE_CHECKING:
     from nacre.gateway.middleware.peer import Peer
     from nacre.gateway.state import Gateway
 
+_LOOK_SECONDS = 10.0  # at the clock, which runs on while the machine sleeps
 _PUSH_SECONDS = 1.0  # after which the next sandbox gets its turn
 
 log = logging.getLogger(__name__)
@@ -42,12 +43,11 @@ class Middlewares:
 
     async def validate(self, policy: Policy) -> None:
         """Of a policy that a caller gives. It waits for services: do not hold the lock."""
-        named = {name: peer.remote for name, peer in self._named(policy).items()}
-        if policy.middlewares:
-            await asyncio.to_thread(load_stages, policy, Remotes(named))
         for entry in policy.middlewares:
-            if entry.middleware in named:
-                await self._peers[entry.middleware].validate(entry)
+            if peer := self._peers.get(entry.middleware):
+                await peer.validate(entry)
+            elif entry.middleware != BUILT_IN:
+                await asyncio.to_thread(installed, entry)
 
     def remotes(self, policy: Policy, sandbox: SandboxRecord) -> Remotes:
         """What its supervisor is told."""
@@ -63,19 +63,22 @@ class Middlewares:
 
     async def _rotate(self) -> None:
         """Supervisors get each new token long before the last one expires."""
+        period = extensions.ROTATE_SECONDS
+        renewed = time.time() // period
         while True:
-            await asyncio.sleep(extensions.ROTATE_SECONDS - time.time() % extensions.ROTATE_SECONDS)
+            await asyncio.sleep(min(period, _LOOK_SECONDS))
             try:
-                await self._renew()
+                if renewed != (now := time.time() // period):
+                    await self._renew()
+                    renewed = now
             except Exception:
                 log.exception("cannot give supervisors their new tokens for middleware")
 
     async def _renew(self) -> None:
         gateway = self._gateway
         moved = any([await peer.locate() for peer in self._peers.values()])
-        for sandbox in filter(
-            gateway.sandboxes.running, await gateway.store.all(SandboxRecord, None)
-        ):
+        records = await gateway.store.all(SandboxRecord, None)
+        for sandbox in filter(gateway.sandboxes.running, records):
             try:
                 current = await gateway.policies.current(gateway.store, sandbox)
             except NotFound:  # deleted meanwhile

@@ -9,9 +9,9 @@ from nacre.images.image import is_archive
 NOT_STARTED = "CommandNotStarted"  # a reason for the phase Error
 
 
-def driver_config(driver: str | None) -> dict[str, Any] | None:
+def driver_config(driver: str | dict[str, Any] | None) -> dict[str, Any] | None:
     """It is keyed by a driver's name, so its one key chooses the driver."""
-    return {driver: {}} if driver else None
+    return ({driver: {}} if isinstance(driver, str) else driver) if driver else None
 
 
 def driver_in(message: pb.SandboxTemplate | pb.SandboxWorkloadTemplateSpec) -> str:
@@ -25,7 +25,9 @@ def absolute(image: str | None) -> str:
     return image or ""
 
 
-def place(spec: pb.SandboxSpec, driver: str | None, image: str | None, gpu: bool) -> None:
+def place(
+    spec: pb.SandboxSpec, driver: str | dict[str, Any] | None, image: str | None, gpu: bool
+) -> None:
     if image:
         spec.template.image = image
     if config := driver_config(driver):

@@ -76,18 +76,36 @@ def add_shared_flags(parser: argparse.ArgumentParser, image_flag: str) -> None:
     commands.add_repeatable(parser, "--annotation", "KEY=VALUE", "add a note")
     parser.add_argument("--cpu", metavar="CORES", help="limit processor time, as in 2 or 500m")
     parser.add_argument("--memory", metavar="SIZE", help="limit memory, as in 512Mi or 4Gi")
-    add, about = parser.add_argument, "native, docker, podman or vm; default: the gateway's"
+    add, about = (
+        parser.add_argument,
+        "native, docker, podman, vm or kubernetes; default: the gateway's",
+    )
     add("--driver", type=_given, metavar="NAME", action=Once, help=about)
     about = "take its files from this image, or this archive"
     add(image_flag, type=_given, dest="image", metavar="IMAGE", action=Once, help=about)
-    add("--gpu", nargs="?", const=True, type=_no_count, metavar="", help="grant all NVIDIA GPUs")
-    refuse_flags(parser, "--driver-config-json")
+    add("--gpu", nargs="?", const=True, type=_no_count, metavar="", help="grant NVIDIA GPUs")
+    about = "in place of --driver: its name, as the one key, and its settings"
+    add(
+        "--driver-config-json", type=_config, dest="driver", metavar="JSON", action=Once, help=about
+    )
 
 
 def _given(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("it cannot be empty")
     return text
+
+
+def _config(text: str) -> object:
+    import json
+
+    try:
+        given = json.loads(text, parse_int=float)
+    except (ValueError, RecursionError):
+        given = None
+    if not (isinstance(given, dict) and len(given) == 1 and text.count("{") + text.count("[") < 64):
+        raise argparse.ArgumentTypeError('give a small JSON object, such as {"kubernetes": {}}')
+    return given
 
 
 def _no_count(_text: str) -> bool:

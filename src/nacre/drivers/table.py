@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from nacre.drivers.spec import KEPT_ELSEWHERE, DriverError, Spec
-from nacre.images.image import Image, ImageError, default_reference, is_archive
+from nacre.images.image import Image, ImageError, default_reference
 from nacre.images.progress import Progress
 from nacre.workspace.places import cache_folder
 
@@ -47,11 +47,10 @@ def find_image(
     if reference is None and not DRIVERS[driver].needs_image:
         return None
     reference = default_reference(environ) if reference is None else reference
-    if driver == KUBERNETES:  # a kubelet pulls it
-        if is_archive(reference) or pull:
-            what = "--pull" if pull else "an archive"
-            raise DriverError(f"{what} with the kubernetes driver is not supported")
-        return Image(reference, anonymous=ports is not None)
+    if driver == KUBERNETES:
+        from nacre.drivers.kubernetes.images import unseen
+
+        return unseen(reference, pull, ports)
     from nacre.images.cache import obtain
 
     get = functools.partial(obtain, ports=ports)

@@ -101,15 +101,20 @@ def _mount_points() -> dict[str, bool]:
     }
 
 
-def _weaknesses(limits: dict[str, int]) -> Iterator[str]:
+def unenforced(limits: dict[str, int]) -> Iterator[str]:
     """By what the kernel says: an engine may take a limit and drop it."""
     for name, (files, unit) in _LIMIT_FILES.items():
         found = [_first_word(f"{_CGROUPS}/{file}") for file in files if limits[name]]
         if found and not any(n.isdigit() and int(n) <= limits[name] * unit + 1 for n in found):
-            yield (
-                f"the engine ignores --{name}, so that limit is not in force\n"
-                "  a rootless engine needs cgroup v2, with that controller delegated to you"
-            )
+            yield name
+
+
+def _weaknesses(limits: dict[str, int]) -> Iterator[str]:
+    for name in unenforced(limits):
+        yield (
+            f"the engine ignores --{name}, so that limit is not in force\n"
+            "  a rootless engine needs cgroup v2, with that controller delegated to you"
+        )
     with open("/proc/self/status", "rb") as status:
         if b"\nSeccomp:\t2" not in status.read():
             yield "the engine applies no seccomp profile, so Nacre's filter stands alone"

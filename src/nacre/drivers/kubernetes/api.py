@@ -19,6 +19,8 @@ KINDS = {  # each one's group and version, and its name in a URL
     "Service": ("v1", "services"),
 }
 _SECONDS = 30
+_AT_ONCE = 16
+_BRIEF = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 _STRICT = {"fieldValidation": "Strict"}
 
 
@@ -30,10 +32,11 @@ class Api:
     def __init__(self, config: Kubernetes, kubeconfig: str) -> None:
         self._namespace, self._kubeconfig = config.namespace, kubeconfig
         self._client: Any = None
+        self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def create(self, made: Object) -> Object:
         """Even if the caller is cancelled, the call is over before it looks for what to remove."""
-        call = asyncio.create_task(self._call("POST", made["kind"], _STRICT, made))
+        call = asyncio.create_task(self._call("POST", made["kind"], _STRICT, json=made))
         try:
             return await asyncio.shield(call)
         finally:
@@ -42,13 +45,16 @@ class Api:
     async def find(self, kind: str, labels: Mapping[str, str], **query: str) -> list[Object]:
         return list((await self._call("GET", kind, _selecting(labels) | query))["items"])
 
+    async def values(self, kind: str, labels: Mapping[str, str], name: str) -> set[str]:
+        """Of one label. There may be many objects, so only their metadata is fetched."""
+        found = await self._call("GET", kind, _selecting(labels), headers=_BRIEF)
+        return {each["metadata"]["labels"].get(name, "") for each in found["items"] or ()}
+
     async def delete(self, kind: str, labels: Mapping[str, str]) -> None:
         assert labels
         await self._call("DELETE", kind, _selecting(labels))
 
-    async def _call(
-        self, method: str, kind: str, query: dict[str, str], body: Object | None = None
-    ) -> Object:
+    async def _call(self, method: str, kind: str, query: dict[str, str], **more: object) -> Object:
         try:
             import kr8s.asyncio
         except ImportError:
@@ -58,16 +64,19 @@ class Api:
         version, plural = KINDS[kind]
         try:
             self._client = self._client or await kr8s.asyncio.api(kubeconfig=self._kubeconfig)
-            async with self._client.call_api(
-                method,
-                version,
-                "",
-                self._namespace,
-                plural,
-                params=query,
-                json=body,
-                timeout=_SECONDS,
-            ) as response:
+            async with (
+                self._turns,
+                self._client.call_api(
+                    method,
+                    version,
+                    "",
+                    self._namespace,
+                    plural,
+                    params=query,
+                    **more,
+                    timeout=_SECONDS,
+                ) as response,
+            ):
                 return dict(response.json())
         except kr8s.ServerError as error:
             if kind == "Sandbox" and error.response and error.response.status_code == 404:

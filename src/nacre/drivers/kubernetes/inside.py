@@ -8,7 +8,7 @@ import time
 
 from nacre.channel.local import Channel, Reporting
 from nacre.channel.message import Message
-from nacre.drivers.container.inside import confined
+from nacre.drivers.container.inside import RefusedError, confined, unenforced
 from nacre.drivers.kubernetes import places
 from nacre.drivers.native.rootfs import make_below
 from nacre.sandbox.linux import close_from
@@ -35,7 +35,10 @@ def main() -> None:
 
 
 def _serve(steward: Channel, gateway: Channel, orders: Message) -> None:
-    home = orders.get("home", str)
+    if orders.get("limits_required", bool):
+        for name in unenforced(orders.get("limits", dict)):
+            raise RefusedError(f"the node ignores --{name}, which the workspace's quota counts on")
+    os.makedirs(home := orders.get("home", str), exist_ok=True)
     for kind, path, content in orders.get("entries", list):
         form = stat.S_IFLNK if kind == "link" else stat.S_IFREG
         make_below(os.path.realpath(home), path.removeprefix(home), form, content)

@@ -9,9 +9,10 @@ import msgspec
 from nacre.drivers import bundle
 from nacre.drivers.kubernetes import places
 from nacre.drivers.kubernetes.api import KINDS, Object
-from nacre.drivers.kubernetes.config import Kubernetes
+from nacre.drivers.kubernetes.config import Kubernetes, PodChoices
 from nacre.drivers.limits import Limits
 from nacre.drivers.spec import DEFAULT_ID, RUNTIME_FOLDER
+from nacre.images.image import Image
 
 GATEWAY, SANDBOX, RUN, ROLE = (f"nacre.dev/{n}" for n in ("gateway", "sandbox", "run", "role"))
 WORKLOAD, SUPERVISOR = "workload", "supervisor"
@@ -22,12 +23,13 @@ _REQUESTS = {"cpu": "10m", "memory": "48Mi"}  # of each of Nacre's own container
 
 
 class Needs(NamedTuple):
-    image: str
+    image: Image
     ids: tuple[int, int]  # unless the settings choose
     kept: Sequence[str]  # the writable paths that are in the claim
     scratch: Sequence[str]  # those that end with the run
     limits: Limits
     gpu: bool
+    choices: PodChoices | None
 
 
 class Objects:
@@ -73,7 +75,7 @@ class Objects:
         return _object("Secret", self._metadata(role), immutable=True, stringData=texts)
 
     def workload(self, needs: Needs) -> Object:
-        config, limits = self._config, needs.limits
+        config, limits, choices = self._config, needs.limits, needs.choices or PodChoices()
         own = [_mount("runtime", RUNTIME_FOLDER), _mount("door", places.DOOR)]
         mounts = [
             *(mount | {"readOnly": True} for mount in own),
@@ -84,11 +86,11 @@ class Objects:
         wanted = _given(
             cpu=f"{limits.cpu}m" if limits.cpu else config.cpu,
             memory=str(limits.memory or config.memory),
-            **{"nvidia.com/gpu": "1" * needs.gpu},
+            **{"nvidia.com/gpu": str(config.gpus) if needs.gpu else ""},
         )
         agent = self._guest("agent", needs.image, "inside", [], mounts, {"limits": wanted})
         seeding = [own[0], _mount("kept", places.KEPT)]
-        spec = self._pod(WORKLOAD, needs.ids) | {
+        spec: Object = self._pod(WORKLOAD, needs.ids) | {
             "initContainers": [
                 self._own("supply", ["steward", "supply"], own[:1]),
                 self._guest("seed", needs.image, "seed", needs.kept, seeding, self._resources()),
@@ -97,8 +99,12 @@ class Objects:
             "hostname": "nacre",
             "dnsPolicy": "None",
             "dnsConfig": {"nameservers": ["127.0.0.1"]},
-            **_given(runtimeClassName=config.runtime_class),
+            "nodeSelector": choices.node_selector | config.node_selector,
+            "tolerations": msgspec.to_builtins([*config.tolerations, *choices.tolerations]),
+            **_given(runtimeClassName=choices.runtime_class_name or config.runtime_class),
         }
+        if needs.image.anonymous:
+            del spec["imagePullSecrets"]
         spec["securityContext"]["sysctls"] = [  # for pid 1's name server
             {"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}
         ]
@@ -119,7 +125,7 @@ class Objects:
 
     def supervisor(self) -> Object:
         mounts = [_keys(), _mount("tmp", "/tmp")]
-        spec = self._pod(SUPERVISOR, (DEFAULT_ID, DEFAULT_ID)) | {
+        spec: Object = self._pod(SUPERVISOR, (DEFAULT_ID, DEFAULT_ID)) | {
             "containers": [self._own(SUPERVISOR, ["porter", _SUPERVISOR_MODULE], mounts)],
             # Else a Service named `com` would answer for every host that a policy names.
             "dnsConfig": {"options": [{"name": "ndots", "value": "1"}]},
@@ -187,7 +193,7 @@ class Objects:
     def _guest(
         self,
         name: str,
-        image: str,
+        image: Image,
         module: str,
         words: Sequence[str],
         mounts: list[Object],
@@ -195,7 +201,9 @@ class Objects:
     ) -> Object:
         """Nacre's code in the workload's image, without the libraries that this would preload."""
         command = bundle.command(places.BUNDLE, f"{__package__}.{module}", *words)
-        return self._container(name, image, command, mounts) | {
+        fresh = "Always" if image.anonymous else ""  # a node may hold somebody's private image
+        return self._container(name, image.reference, command, mounts) | {
+            **_given(imagePullPolicy=fresh),
             "env": [{"name": name, "value": ""} for name in ("LD_PRELOAD", "LD_AUDIT")],
             "resources": resources,
         }

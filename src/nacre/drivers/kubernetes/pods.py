@@ -39,10 +39,10 @@ class Cluster(NamedTuple):
     config: Kubernetes
     gateway: str  # its id
 
-    async def sandboxes(self) -> set[str]:
-        """Those that have anything here, since a claim is made first and removed last."""
-        claims = await self.api.find(_CLAIM, {GATEWAY: self.gateway})
-        return {claim["metadata"]["labels"].get(SANDBOX, "") for claim in claims}
+    async def having(self, *kinds: str) -> set[str]:
+        """The sandboxes that have an object of any of these kinds."""
+        own = {GATEWAY: self.gateway}
+        return {each for kind in kinds for each in await self.api.values(kind, own, SANDBOX)}
 
 
 class Found(NamedTuple):
@@ -64,16 +64,13 @@ class Pods:
     def __init__(self, cluster: Cluster, sandbox: str, secret: bytes) -> None:
         self._cluster, self._api, self._secret = cluster, cluster.api, secret
         self._labels = {GATEWAY: cluster.gateway, SANDBOX: sandbox}
-        self.made_claim = False
 
     async def create(self, needs: Needs, notes: list[str]) -> None:
-        """The fence is there before anything that it must hold."""
+        """The fence is made first, and removed last."""
+        self._cluster.config.admit(needs.choices)
         api, run = self._api, os.urandom(4).hex()
         objects = self._objects(run)
-        claim = await self._claim()
-        if not claim:
-            self.made_claim = True
-            claim = await api.create(objects.claim())
+        claim = await self._claim() or await api.create(objects.claim())
         objects.owner = claim["metadata"]["uid"]
         await api.create(objects.fence())
         await api.create(objects.supervisors_policy())

@@ -89,7 +89,8 @@ class Door:
 
 def context_for(role: str, server: bool) -> ssl.SSLContext:
     """For talking to that role, from this pod's Secret."""
-    return pinned(*(Path(places.KEYS, name).read_bytes() for name in ("own", role)), server=server)
+    own, other = (Path(places.KEYS, name).read_bytes() for name in ("own", role))
+    return pinned(own, other, server)
 
 
 def family_of(address: str) -> socket.AddressFamily:

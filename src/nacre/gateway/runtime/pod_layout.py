@@ -65,6 +65,11 @@ _PLACES = Places(NO_WORKDIR, SPARE_HOME, "", sides=_Unseen(NO_WORKDIR))
 
 def needs(plan: Plan, policy: Policy, limits: Limits) -> Needs:
     assert plan.image
+    if plan.host and plan.host.workdir:
+        raise DriverError(
+            "--workdir with the kubernetes driver is not supported: a pod has no folder of this "
+            "machine\n  use --upload"
+        )
     if policy.hidden:
         raise DriverError(
             "filesystem_policy.deny with the kubernetes driver is not supported\n"
@@ -76,7 +81,7 @@ def needs(plan: Plan, policy: Policy, limits: Limits) -> Needs:
     scratch = [path for path in writable if path in _SCRATCH]
     kept = [path for path in writable if path not in _SCRATCH]
     user, group = map(identity_number, (policy.run_as_user, policy.run_as_group))
-    return Needs(plan.image.reference, (user, group), kept, scratch, limits, plan.gpu)
+    return Needs(plan.image, (user, group), kept, scratch, limits, plan.gpu, plan.pod)
 
 
 def lay_out(
@@ -119,6 +124,7 @@ def lay_out(
         "home": home,
         "entries": [mount[:3] for mount in view.mounts[1:]],
         "limits": limits._asdict(),
+        "limits_required": plan.limits_required,
         "gpu": plan.gpu,
         "umask": 0o022,
         "notes": [],

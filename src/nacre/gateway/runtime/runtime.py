@@ -50,7 +50,7 @@ class Runtime:
     ) -> None:
         """`key` gives the same for a sandbox's id in each gateway."""
         self._state = os.path.realpath(folder)
-        self._key = key if callable(key) else lambda _: key
+        self._key = key
         self._cluster: InCluster | None = None
         self._store = store
         self._answer = answer
@@ -97,7 +97,7 @@ class Runtime:
     def known(self) -> list[str]:
         ids = {
             *names_in(f"{self._state}/sandboxes"),
-            *(self._cluster.known if self._cluster else ()),
+            *(self._cluster.known() if self._cluster else ()),
         }
         return sorted(filter(ID.fullmatch, ids))
 
@@ -160,15 +160,6 @@ class Runtime:
             raise SandboxError("the kubernetes driver needs [kubernetes] in the gateway's settings")
         return self._cluster
 
-    async def _of_pods(
-        self, step: Callable[["InCluster"], Coroutine[None, None, None]], folder: Folder
-    ) -> None:
-        if self._cluster and folder.id in self._cluster.known:
-            try:
-                await step(self._cluster)
-            except DriverError as error:
-                raise SandboxError(str(error)) from None
-
     def _report_kept_trip(self, folder: Folder) -> bool:
         """Of a sandbox that ended before any gateway had heard of it."""
 
@@ -190,11 +181,16 @@ class Runtime:
         async with self._turn(sandbox_id):
             await self._stop(self._folder(sandbox_id))
 
+    async def discard(self, sandbox_id: str) -> None:
+        """The volume that a stopped sandbox has in a cluster."""
+        if self._cluster:
+            await self._cluster.remove_claim(self._folder(sandbox_id))
+
     async def remove(self, sandbox_id: str) -> None:
         folder = self._folder(sandbox_id)
         async with self._turn(sandbox_id):
             await self._stop(folder)
-            await self._of_pods(lambda cluster: cluster.remove(folder), folder)
+            await self.discard(sandbox_id)
             try:
                 await _in_thread(lambda: remove_kept(f"{folder.path}/layer"))
             except DriverError as error:  # an engine that is gone must not keep it for ever
@@ -273,7 +269,8 @@ class Runtime:
         """From the record alone, so that it is the same after a crash."""
         await self._release(folder.id)
         await _end_processes(folder.read())
-        await self._of_pods(lambda cluster: cluster.stop(folder), folder)
+        if self._cluster:
+            await self._cluster.stop(folder)
         try:
             await folder.store_spooled(self._store)
         except Exception:  # a full disk must not keep a sandbox from being removed

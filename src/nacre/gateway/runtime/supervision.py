@@ -24,6 +24,10 @@ _STORE_AGAIN_SECONDS = 5.0
 _log = logging.getLogger("nacre.gateway.runtime")
 
 
+class Unfinished(SandboxError):
+    """What has to be removed is out of reach for now."""
+
+
 class Shared(NamedTuple):
     socket: str
     key: Callable[[str], bytes]  # for a sandbox's tokens

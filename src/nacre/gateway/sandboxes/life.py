@@ -18,6 +18,7 @@ from nacre.gateway.boundaries.limits import Exceeded
 from nacre.gateway.errors import FailedPrecondition, Refusal
 from nacre.gateway.runtime import NotStarted, Plan, Sandbox, SandboxError
 from nacre.gateway.runtime.folder import LastOutput
+from nacre.gateway.runtime.supervision import Unfinished
 from nacre.gateway.sandboxes.journal import Journal
 from nacre.gateway.sandboxes.plans import Outcome, Planned, planned
 from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
@@ -66,12 +67,12 @@ class Life:
         return task
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
-        """Work that the database's absence cut short is finished as after a crash."""
+        """What an absent database or cluster has cut short is finished as after a crash."""
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Refusal):  # asyncio will not, now that we have looked
+        if error and not isinstance(error, Refusal | Unfinished):  # asyncio now will not
             log.error("a fault in sandbox %s", self.name, exc_info=error)
-        if isinstance(error, Unreachable):
+        if isinstance(error, Unreachable | Unfinished):
             if not (self._removal or self._mending) or self._mending is task:
                 self._mending = self.spawn(self._mend())
         elif self._mending is task:
@@ -219,7 +220,7 @@ class Life:
                 except Exceeded as exceeded:
                     await self._stop(exceeded.reason, str(exceeded))
                     return
-                except Unreachable:
+                except (Unreachable, Unfinished):
                     raise
                 except Exception as error:
                     await self._fail("RecoveryFailed", error)
@@ -263,9 +264,9 @@ class Life:
         except Exceeded as exceeded:
             await self._fail(exceeded.reason, exceeded)
         except NotStarted as error:
-            await self._release()
+            await self._give_up()
             await self.journal.enter(Phase.ERROR, NOT_STARTED, str(error), exit_code=error.code)
-        except Unreachable:
+        except (Unreachable, Unfinished):
             raise
         except Exception as error:
             invalid = isinstance(error, PolicyError | Refusal)
@@ -318,8 +319,13 @@ class Life:
 
     async def _fail(self, reason: str, error: Exception, current: Planned | None = None) -> None:
         message = self._explain(error)
-        await self._release()
+        await self._give_up()
         await self.journal.enter(Phase.ERROR, reason, message, current, exit_code=None)
+
+    async def _give_up(self) -> None:
+        await self._release()
+        if not self.status.instance:  # it has never run
+            await self._gateway.runtime.discard(self.id)
 
     async def _watch(self, box: Sandbox) -> None:
         await self.exit_recorded(box)

@@ -6,12 +6,15 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import msgspec
+from google.protobuf import json_format
 
 from nacre.api import pb
 from nacre.api.placing import driver_in
 from nacre.drivers import table
+from nacre.drivers.kubernetes.config import PodChoices
 from nacre.drivers.spec import DriverError
 from nacre.gateway.errors import Denied, FailedPrecondition, Invalid, NotSupported
 from nacre.gateway.requests import only
@@ -20,6 +23,7 @@ from nacre.gateway.sandboxes.spec import checked_path
 from nacre.images.image import Image, is_archive
 from nacre.images.progress import Progress
 
+_MAX_CONFIG_BYTES = 1 << 16
 Tell = Callable[[pb.ImageProgress], object]
 
 
@@ -29,6 +33,16 @@ class Placement(msgspec.Struct, frozen=True):
     driver: str = ""
     image: str = ""
     gpu: bool = False
+    pod: PodChoices | None = None
+
+
+class _OfKubernetes(msgspec.Struct, forbid_unknown_fields=True):
+    pod: PodChoices | None = None
+
+
+def driver_words(driver: str, pod: PodChoices | None) -> str | dict[str, Any]:
+    """For `driver_config`, as they were asked for."""
+    return {driver: {"pod": msgspec.json.decode(msgspec.json.encode(pod))}} if pod else driver
 
 
 def checked_placement(
@@ -37,8 +51,12 @@ def checked_placement(
     image: str,
     resources: pb.ResourceRequirements | pb.SandboxResources,
 ) -> Placement:
-    entries = list(holder.driver_config.fields.values())
-    if len(entries) > 1 or any(not e.HasField("struct_value") or e.struct_value for e in entries):
+    try:
+        driver, entries = driver_in(holder), json_format.MessageToDict(holder.driver_config)
+    except ValueError:
+        raise Invalid("driver_config holds a number that is not finite") from None
+    pod = _pod_choices(call, entries.pop(driver)) if driver == table.KUBERNETES else None
+    if len(holder.driver_config.fields) > 1 or any(entry != {} for entry in entries.values()):
         raise NotSupported('a driver_config that does more than name a driver, as {"vm": {}} does,')
     only(resources.gpu)
     if is_archive(checked_path(image)):
@@ -46,9 +64,25 @@ def checked_placement(
             raise Denied("only a caller on the gateway's Unix socket can name an archive")
         if not os.path.isabs(image):
             raise Invalid("an archive must be named by its absolute path")
-    asked = Placement(driver_in(holder), image, resources.HasField("gpu"))
+    asked = Placement(driver, image, resources.HasField("gpu"), pod)
     _require(asked.driver or table.NATIVE, asked.gpu)
     return asked
+
+
+def _pod_choices(call: Call, given: object) -> PodChoices | None:
+    if not (config := call.gateway.config.kubernetes):
+        raise FailedPrecondition(
+            "the kubernetes driver needs [kubernetes] in the gateway's settings"
+        )
+    if len(msgspec.json.encode(given)) > _MAX_CONFIG_BYTES:
+        raise Invalid(f"driver_config is over {_MAX_CONFIG_BYTES} bytes")
+    try:
+        config.admit(pod := msgspec.convert(given, _OfKubernetes, strict=False).pod)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"driver_config.kubernetes: {error}") from None
+    except DriverError as error:
+        raise Denied(str(error)) from None
+    return pod
 
 
 async def settled(

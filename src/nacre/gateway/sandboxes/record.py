@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from nacre.drivers.kubernetes.config import PodChoices
 from nacre.drivers.table import NATIVE
 from nacre.gateway.cipher import Cipher
 from nacre.gateway.store import Record
@@ -54,6 +55,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     driver: str = NATIVE
     image: Image | None = None
     gpu: bool = False
+    pod: PodChoices | None = None
     guest: bool = False  # made by somebody else than the gateway's own user
     default_image: bool = False  # the gateway chose it
 

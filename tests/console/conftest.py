@@ -40,7 +40,11 @@ def bare_gateway(lab, tmp_path_factory):
 @pytest.fixture
 def tab(browser):
     """In a new profile. A script's error, or a breach of the page's CSP, fails the test."""
-    context = browser.new_context(viewport={"width": 1440, "height": 900}, locale="en-GB")
+    context = browser.new_context(
+        viewport={"width": 1440, "height": 900},
+        locale="en-GB",
+        ignore_https_errors=True,  # Chromium does not know the lab's CA
+    )
     context.set_default_timeout(60_000)
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(error.stack or error.message))

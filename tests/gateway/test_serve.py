@@ -198,14 +198,13 @@ def test_a_company_s_certificates_and_the_loopback_listener(fresh_gateway):
     company.cert_pem.write_to_path(folder / "ca.pem")
     own = company.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
     own.write_to_path(folder / "own.pem")
-    own.write_to_path(user.work / "own.pem")
     settings = (
         "version = 1\n[tcp]\nlisten = '127.0.0.1:17671'\n"
         "certificate = 'own.pem'\nclient_ca = 'ca.pem'\nkey = '{}'"
     )
     command = user.program, "gateway", "serve", "--config", "g.toml"
-    (user.work / "g.toml").write_text(settings.format(user.work / "own.pem"))
-    assert "a sandbox could read the key" in user.bare(*command).stderr
+    (user.work / "g.toml").write_text(settings.format("ca.pem"))
+    assert "are not a certificate and its unencrypted key" in user.bare(*command).stderr
     (user.work / "g.toml").write_text(settings.format("own.pem"))
     process = serving(user, *command)
 

@@ -49,7 +49,7 @@ def test_a_gateway_that_cannot_start_says_why(tmp_path):
     (folder / "gateway.db").write_text("not a database" * 100)
     with (
         Client(environ={"HOME": str(tmp_path)}) as client,
-        pytest.raises(NacreError, match=r"(?s)did not start.*key is missing.*gateway\.log"),
+        pytest.raises(NacreError, match=r"(?s)did not start.*not a database.*gateway\.log"),
     ):
         client.sandboxes()
 

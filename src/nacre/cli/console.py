@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import webbrowser
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from nacre.api import pb
 from nacre.cli import client, commands, output
@@ -25,18 +25,23 @@ def has_browser() -> bool:
 
 
 def _console(args: argparse.Namespace) -> None:
-    rpc = client.connect(args).rpc
+    rpc = (connection := client.connect(args)).rpc
+    query = urlencode({"workspace": connection.scope.workspace}) * connection.named_workspace
+
+    def placed(url: str) -> str:
+        return urlsplit(url)._replace(query=query).geturl()
+
     if not (args.no_browser or args.tunnel) and has_browser():
         link = rpc.OpenConsole(pb.OpenConsoleRequest(same_user=True))
-        if webbrowser.open(link.url):
+        if webbrowser.open(placed(link.url)):
             output.done("Opened the console in your browser. For a link instead, add --no-browser")
             return
     link = rpc.OpenConsole(pb.OpenConsoleRequest())
     if not link.expires_in_seconds:  # a team's console, with its own sign-in
-        return output.say(link.url)
+        return output.say(placed(link.url))
     if args.tunnel:
         at = urlsplit(link.url)
         output.note("On the machine with the browser, run:")
         output.note(f"  ssh -N -L {at.port}:{at.netloc} {socket.gethostname()}")
     output.note(f"This link signs you in once, within {link.expires_in_seconds // 60} minutes:")
-    output.say(link.tunnel_url if args.tunnel else link.url)
+    output.say(placed(link.tunnel_url if args.tunnel else link.url))

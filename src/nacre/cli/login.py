@@ -33,7 +33,7 @@ def login(target: registry.Target) -> None:
         else:
             granted = _on_another_device(sign_in.client)
     with sign_in.locked():
-        sign_in.keep(granted)
+        sign_in.keep(granted, bool(sign_in.secret))
     mark.unlink(missing_ok=True)
     output.done(f"Signed in to gateway '{target.name}'")
 

@@ -212,15 +212,9 @@ class Listeners:
             reason = "the client certificate names nobody: it needs a common name"
             await self.logons.rejected(context.peer(), "mtls", "connect", reason)
             raise Denied(reason)
-        ordinary = USER_ROLE in roles and ADMIN_ROLE not in roles
-        caller = Caller(
-            subjects[0],
-            False,
-            "user" if ordinary else "admin",
-            "mtls",
-            roles=roles,
-            exported=exported,
-        )
+        caller = Caller(subjects[0], local=False, standing="admin", roles=roles, exported=exported)
+        if USER_ROLE in roles and ADMIN_ROLE not in roles:
+            caller = caller._replace(standing="user")
         await self.logons.accepted(caller, pem, context.peer())
         return caller
 

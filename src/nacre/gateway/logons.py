@@ -42,13 +42,13 @@ class Logons:
         """The first time. Anyone may have a token with no role, so that counts as a stranger's."""
         if (digest := hashlib.sha256(credential).digest()) in self._seen:
             return
-        _remember(self._seen, digest, None)
         allowance = self._strangers
         if caller.standing != "none":
-            allowance = self._subjects.pop(caller.subject, None) or _Allowance()
+            allowance = self._subjects.pop(caller.subject, _Allowance())
             _remember(self._subjects, caller.subject, allowance)
         words = f"user:{caller.subject} {what}from {_place(peer)} [protocol:{caller.provider}]"
         await self._record(allowance, words, caller.subject)
+        _remember(self._seen, digest, None)
 
     async def rejected(self, peer: str, protocol: str, operation: str, reason: str) -> None:
         facts = f"protocol:{protocol} op:{operation} reason:{reason}"

@@ -24,6 +24,7 @@ class Stored(msgspec.Struct, omit_defaults=True):
     expires_at: int | None = None
     issuer: str = ""
     client_id: str = ""
+    by_secret: bool = False  # ours: the secret is sent again only where a login sent it
 
     def lasts(self, seconds: float) -> bool:
         ends = self.expires_at
@@ -75,7 +76,7 @@ class SignIn:
             if (stored := self.read()).lasts(_EARLY_SECONDS):
                 return stored.access_token
             try:
-                return self.keep(self._renew(stored))
+                return self.keep(self._renew(stored), stored.by_secret)
             except OAuthError as error:
                 if stored.lasts(0):
                     return stored.access_token
@@ -108,11 +109,12 @@ class SignIn:
                 return stored
         return Stored()
 
-    def keep(self, granted: Granted) -> str:
+    def keep(self, granted: Granted, by_secret: bool) -> str:
         token, client = granted.access_token, self.client
         kept = Stored(
             token, granted.refresh_token, granted.expires_at(), client.issuer.url, client.id
         )
+        kept.by_secret = by_secret
         registry.write(self._path, msgspec.json.encode(kept))
         return token
 
@@ -128,7 +130,7 @@ class SignIn:
                 state = "has expired" if error.code else "cannot be renewed"
                 message = f"the sign-in to gateway '{name}' {state}: {error}"
                 raise OAuthError(message, error.code) from None
-        if self.secret:
+        if self.secret and stored.by_secret:
             return self.as_a_program()
         if stored.access_token:
             raise OAuthError(f"the sign-in to gateway '{name}' has expired", "login_required")

@@ -82,8 +82,12 @@ def test_a_browser_signs_in_and_logout_revokes(team, provider, person):
     token_file(person).write_text(json.dumps(before | {"expires_at": 1}))
     assert "the sign-in to gateway 'work' has expired" in whoami(person)
 
+    assert "has expired" in person.cli("sandbox", "exec", "-n", "any", "--", "true").stderr
+
     assert sign_in(person, team, "login", subject="bob").params["prompt"] == "login"
-    assert whoami(person) == "bob"
+    team.call("AddWorkspaceMember", principal_subject="bob", role=pb.WORKSPACE_ROLE_USER)
+    ran = person.cli("sandbox", "create", "--no-keep", "--", "echo", "for bob")
+    assert ran.returncode == 0 and "for bob" in ran.stdout, ran.stderr
 
 
 def test_with_no_browser_a_code_is_typed_on_another_device(team, provider, person):
@@ -122,6 +126,8 @@ def test_a_program_signs_in_with_its_secret_under_a_private_ca(lab, team, provid
     stored(person, expires_at=1)
     assert "has expired" in whoami(person)
     assert whoami(person, env=ROBOT) == "robot"
+    stored(person, expires_at=1, by_secret=False)
+    assert "has expired" in whoami(person, env=ROBOT)
     with (
         Client(team.url, token="a", environ={"SSL_CERT_FILE": str(other)}) as client,
         pytest.raises(NacreError, match=r"(?i)handshake|certificate"),
@@ -174,7 +180,12 @@ def test_our_sdk_takes_a_token_or_client_credentials(team, provider, person, mon
     monkeypatch.setenv("SSL_CERT_FILE", person.env["SSL_CERT_FILE"])
     team.call("CreateWorkspace", name="robots")
     scope = pb.WorkspaceSelector(workspace="robots")
-    team.call("AddWorkspaceMember", workspace_scope=scope, principal_subject="robot", role=1)
+    team.call(
+        "AddWorkspaceMember",
+        workspace_scope=scope,
+        principal_subject="robot",
+        role=pb.WORKSPACE_ROLE_USER,
+    )
     provider.account("robot", [USER])
     robot, _ = ClientCredentials(provider.issuer, "robot", SECRET), grants(provider)
 

@@ -9,7 +9,9 @@ import pytest
 from nacre.api import pb
 from nacre.gateway.console import logins
 from nacre.gateway.rpc import Caller
+from tests.gateway.test_console import Visitor
 from tests.lab import need
+from tests.lab.gateway import eventually
 from tests.lab.oidc import ADMIN, USER
 
 
@@ -105,6 +107,21 @@ def test_a_sign_in_follows_its_token(team, provider):
     assert post(renewed, "about").status_code == 401
 
 
+def test_the_lab_tells_nothing_of_the_host_s_files(team, provider, tmp_path):
+    (tmp_path / "where-it-leads").touch()
+    (link := tmp_path / "link").symlink_to("where-it-leads")
+    rule = {"binaries": [{"path": str(link)}], "endpoints": [{"host": "a.example", "port": 443}]}
+    policy = json.dumps({"version": 1, "network_policies": {"a": rule}})
+    action = {"title": "", "program": str(link), "url": "https://b.example"}
+    asked = {"policy": policy, "actions": [action]}
+    provider.account("root", [ADMIN])
+
+    own = str(Visitor(team.call("OpenConsole").url).sign_in().ask("lab/play", **asked))
+    guest = post(team.console("root"), "lab/play", **asked).raise_for_status().text
+
+    assert "where-it-leads" in own and "where-it-leads" not in guest
+
+
 def test_one_user_s_sign_ins_do_not_push_out_another_s():
     known = logins.Logins()
     alice, *bobs = (
@@ -121,5 +138,6 @@ def test_its_port_is_closed_to_sandboxes(team, serve):
     team.create("inside", policy=json.dumps({"version": 1, "network_policies": {"all": rule}}))
 
     assert team.run_in("inside", need("curl"), "-sk", twin.url).returncode == 0
-    assert team.run_in("inside", need("curl"), "-sk", team.provider.console_url).returncode == 7
+    assert team.run_in("inside", need("curl"), "-sk", team.provider.console_url).returncode != 0
+    eventually(lambda: "8443 is a blocked" in str([*team.call("ListEvents", sandbox="inside")]))
     team.call("DeleteSandbox", name="inside")

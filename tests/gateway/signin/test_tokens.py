@@ -7,6 +7,7 @@ import json
 import time
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import grpc
 import jwt
@@ -23,6 +24,7 @@ from nacre.gateway.errors import SetupError, Unauthenticated, Unavailable
 from nacre.gateway.oidc import keys
 from nacre.gateway.oidc.config import Oidc
 from nacre.gateway.oidc.tokens import Tokens
+from nacre.gateway.rpc import Caller
 from nacre.sdk import NacreError
 from tests.lab import Reply
 from tests.lab.gateway import GatewayUser
@@ -127,7 +129,8 @@ def test_a_stranger_gets_health_and_nothing_else(lab, team, provider):
 
 
 def test_an_open_stream_outlives_its_token(team, provider):
-    ends = int(time.time()) + 3
+    whoami(team, signed(provider))  # so that the gateway has the keys
+    ends = int(time.time()) + 4
     with team.connect(signed(provider, exp=ends, realm_access={"roles": [ADMIN]})) as admin:
         request = pb.ListEventsRequest(workspace_scope=admin.scope, gateway_log=True, follow=True)
         events = admin.rpc.ListEvents(request)
@@ -144,18 +147,19 @@ def test_logons_are_recorded_within_bounds_and_a_certificate_names_nobody(
 ):
     company, at = trustme.CA(), "127.0.0.1:17680"
     with closing(GatewayUser(lab, tmp_path_factory.mktemp("operator"))) as gateway:
-        company.cert_pem.write_to_path(gateway.home / "ca.pem")
+        (pki := gateway.folder / "keys").mkdir()
+        company.cert_pem.write_to_path(pki / "ca.pem")
         company.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-            own := gateway.home / "own.pem"
+            own := pki / "own.pem"
         )
-        gateway.env["SSL_CERT_FILE"] = str(gateway.home / "ca.pem")  # which lacks the provider's
+        gateway.env["SSL_CERT_FILE"] = str(pki / "ca.pem")  # which lacks the provider's
         gateway.serve(f"""version = 1
             oidc = {{issuer = "{provider.issuer}/", ca = "{lab.ca_file}"}}
             [tcp]
             listen = "{at}"
             certificate = "{own}"
             key = "{own}"
-            client_ca = "{gateway.home}/ca.pem"
+            client_ca = "{pki}/ca.pem"
             """)
         bob = company.issue_cert("bob.example", common_name="bob")
         pems = company.cert_pem.bytes(), bob.private_key_pem.bytes(), bob.cert_chain_pems[0].bytes()
@@ -178,6 +182,30 @@ def test_logons_are_recorded_within_bounds_and_a_certificate_names_nobody(
         assert "from 127.0.0.1:" in accepted["message"]
         assert token.split(".")[2] not in str(accepted) + gateway.log.read_text()
         assert gateway.call("GetCurrentUser").subject.startswith("unix:")
+
+        granted = {"version": 1, "filesystem_policy": {"read_only": [str(own.parent)]}}
+        gateway.create("reader", policy=json.dumps(granted))
+        read = gateway.run_in("reader", "cat", own.with_name("ca.pem"), own).stdout
+        assert "CERTIFICATE" in read and "PRIVATE KEY" not in read
+
+
+def test_what_was_left_out_is_counted_and_one_flood_hides_no_other_user(monkeypatch):
+    now, said = 0, []
+    monkeypatch.setattr(logons, "time", SimpleNamespace(monotonic=lambda: now))
+    events = SimpleNamespace(emit=lambda *fields: said.append(fields[3]))
+    known = logons.Logons(SimpleNamespace(store=SimpleNamespace(change=AsyncMock), events=events))
+
+    def use(subject, token):
+        asyncio.run(known.accepted(Caller(subject, False, "user"), token.encode(), "here"))
+
+    for number in range(logons.BURST + 5):
+        use("robot", str(number))
+    use("alice", "hers")
+    now = 60
+    use("robot", "later")
+
+    assert len(said) == logons.BURST + 2 and "user:alice" in said[-2]
+    assert said[-1].endswith("[unrecorded:5]")
 
 
 def checker(lab, issuer, **settings):

@@ -19,8 +19,8 @@ class Visit(NamedTuple):
 
     def begin(self, method: str, /, **fields: Any) -> Any:
         """The handler's coroutine, or its stream of replies. The workspace is filled in."""
-        scope = pb.WorkspaceSelector(workspace=self.workspace)
-        return ROUTES[method](self.call, METHODS[method].request(workspace_scope=scope, **fields))
+        fields["workspace_scope"] = pb.WorkspaceSelector(workspace=self.workspace)
+        return ROUTES[method](self.call, METHODS[method].request(**fields))
 
     async def invoke(self, method: str, /, **fields: Any) -> Any:
         """A browser that leaves must not stop a change between its commit and its effect."""

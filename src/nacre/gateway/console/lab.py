@@ -1,6 +1,7 @@
 """The Lab: a policy to play with. The page holds its state, and nothing is stored or sent.
 
-It follows links among the gateway host's files, so it is for platform admins alone.
+It keeps the prover busy, so it is for platform admins. Links would tell a guest of the host's
+files, so only the gateway's own user has them followed.
 """
 
 import asyncio
@@ -69,9 +70,10 @@ _RULES = {proposal.name: proposal.parsed() for proposal in _SAMPLES.proposals}
 
 
 class _Bench:
-    def __init__(self, state: State, profiles: Sequence[Profile]) -> None:
+    def __init__(self, state: State, profiles: Sequence[Profile], guest: bool) -> None:
         """Raises PolicyError."""
         written, self.warnings = parse_policy(state.policy, _SOURCE)
+        self._guest = guest
         approved = [rule for name, rule in _RULES.items() if name in state.approved]
         self.whole = extend(written, approved)
         self.provided = [(profile, provider_rule(profile, profile.id)) for profile in profiles]
@@ -84,7 +86,7 @@ class _Bench:
         whole = subject(extend(self._policy, added), self._profiles)
         check_attachments(whole.profiles, whole.policy)
         check_effective(whole.policy, credentialed(whole))
-        return whole._replace(links=links(whole.policy))
+        return whole._replace(links=None if self._guest else links(whole.policy))
 
 
 def _reserved(view: View) -> View:
@@ -108,12 +110,14 @@ async def start(visit: Visit, asked: About) -> Json:
 
 @_reserved
 async def play(visit: Visit, asked: State) -> Json:
-    return await asyncio.to_thread(_play, asked, await _profiles(visit, asked))
+    profiles = await _profiles(visit, asked)
+    return await asyncio.to_thread(_play, asked, profiles, visit.call.caller.guest)
 
 
 @_reserved
 async def review(visit: Visit, asked: State) -> Json:
-    bench = await asyncio.to_thread(_Bench, asked, await _profiles(visit, asked))
+    profiles = await _profiles(visit, asked)
+    bench = await asyncio.to_thread(_Bench, asked, profiles, visit.call.caller.guest)
     current = await asyncio.to_thread(bench.effective)
     cards = []
     for sample in _SAMPLES.proposals:
@@ -147,11 +151,11 @@ async def _profiles(visit: Visit, state: State) -> Sequence[Profile]:
     return (await grants_of(visit, state.sandbox)).profiles if state.sandbox else _PROFILES
 
 
-def _play(state: State, profiles: Sequence[Profile]) -> Json:
+def _play(state: State, profiles: Sequence[Profile], guest: bool) -> Json:
     """A policy with errors has no results. It has its rules, if it could be parsed."""
     reply: Json = {}
     try:
-        bench = _Bench(state, profiles)
+        bench = _Bench(state, profiles, guest)
         reply["rules"] = [
             *(_rule(rule, rule.key, rule.origin.source) for rule in bench.whole.rules),
             *(_rule(rule, profile.id, "provider") for profile, rule in bench.provided),

@@ -10,6 +10,7 @@ import msgspec
 from nacre.authoring.explain import Explainer
 from nacre.authoring.question import Question, QuestionError, read_question
 from nacre.gateway.console.calls import Json
+from nacre.policy.identity import Caller
 from nacre.policy.model import PathGrant
 from nacre.policy.target import canonical_target
 from nacre.prover import local
@@ -66,6 +67,8 @@ class Trial:
         )
         body = action.body.encode() or None
         question = read_question([action.program.strip()], action.method, url, headers, body)
+        if self._effective.links is None:  # the host's links are not to be told of
+            question = question._replace(caller=Caller(action.program.strip(), ()))
         answer = self._explainer.answer(question)
         notes = [*filter(None, [answer.nearest]), *answer.notes]
         step = _step("Network", answer.verdict, answer.explanation, fix=answer.fix, notes=notes)

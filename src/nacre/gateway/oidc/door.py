@@ -1,5 +1,6 @@
 """Asks for a token before a call's request is read, so that a stranger cannot fill the memory."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +39,8 @@ class Door(grpc.aio.ServerInterceptor):
 
         async def refuse(_: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
             self._gateway.tally.calls[name, code.name] += 1
-            await self._gateway.listeners.logons.rejected(context.peer(), "oidc", name, reason)
+            with contextlib.suppress(Refusal):  # a stranger hears nothing of the database
+                await self._gateway.listeners.logons.rejected(context.peer(), "oidc", name, reason)
             await context.abort(code, reason)
 
         return grpc.stream_stream_rpc_method_handler(refuse)

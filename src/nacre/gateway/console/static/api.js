@@ -51,7 +51,7 @@ export async function arrive() {
   const token = location.hash.match(/^#login=(.*)/)?.[1];
   const { code, state, error, error_description: why } = Object.fromEntries(new URLSearchParams(location.search));
   if (token !== undefined) {
-    history.replaceState(null, "", "/");
+    history.replaceState(null, "", `/${location.search}`);
     await signIn({ token });
   } else if (forTeam && (code || error)) {
     const place = sessionStorage.getItem(PLACE); // without it, anyone may have written the error

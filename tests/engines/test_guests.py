@@ -1,12 +1,16 @@
 """The host's allow-list and quotas, on an engine and in a virtual machine."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from nacre.api import pb
+from tests.conformance import sites
 from tests.engines import box
-from tests.gateway.tenancy.conftest import Site, denied, policy, refused, status, toml
+from tests.gateway.tenancy.conftest import Site, denied, policy, refused, toml
+from tests.gateway.test_serve import serving
 from tests.images.making import Registry, built, image
 
 
@@ -34,19 +38,16 @@ def test_an_engine_s_own_images_are_not_a_guest_s(lab, site, docker, tmp_path):
     assert guest.run_in("public", "true").returncode == 0
 
 
-def test_an_engine_that_ignores_limits_starts_nothing_under_a_quota(site, rootless_podman):
-    site.owner.env |= rootless_podman.env
-    site.serve(toml(driver="podman", image=box.BUSYBOX) + '[quota]\nmemory = "8Gi"')
-    site.owner.call(
-        "LaunchSandbox",
-        create={"name": "a", "workspace_scope": {"workspace": "default"}},
-        wait=True,
-    )
-    phase, why = status(site.owner, "a")
-    if (box.CGROUPS / "cgroup.controllers").exists():
-        assert "cannot enforce" not in why.message
-    else:
-        assert phase == "ERROR" and "cannot enforce --memory" in why.message
+def test_an_engine_that_ignores_limits_starts_nothing_under_a_quota(lab, rootless_podman):
+    folder, engine = Path(tempfile.mkdtemp(dir=box.folder())), rootless_podman
+    with contextlib.closing(sites.Site(lab, folder, "podman", box.BUSYBOX, engine.uid)) as user:
+        user.env |= engine.env
+        (settings := folder / "gateway.toml").write_text('version = 1\n[quota]\nmemory = "8Gi"')
+        user.own_files()
+        serving(user, *user._as_owner, user.program, "gateway", "serve", "--config", settings)
+        made = user.cli("sandbox", "create", *user.flags)
+    ignores = not (box.CGROUPS / "cgroup.controllers").exists()
+    assert ("cannot enforce --memory" in made.stderr and made.returncode != 0) == ignores
 
 
 def test_a_machine_has_only_the_listed_files(site):

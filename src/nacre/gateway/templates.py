@@ -17,7 +17,7 @@ from nacre.gateway.requests import (
     workspaces_of,
 )
 from nacre.gateway.rpc import Call, Routes
-from nacre.gateway.sandboxes.placement import Placement, checked_placement
+from nacre.gateway.sandboxes.placement import Placement, checked_placement, driver_words
 from nacre.gateway.sandboxes.record import sealed, unsealed
 from nacre.gateway.sandboxes.spec import checked_environment, checked_limits
 from nacre.gateway.store import Record
@@ -102,7 +102,7 @@ def _message(cipher: Cipher, template: Template) -> pb.SandboxWorkloadTemplate:
         else None,
     )
     spec = pb.SandboxWorkloadTemplateSpec(
-        workload=workload, driver_config=driver_config(placed.driver)
+        workload=workload, driver_config=driver_config(driver_words(placed.driver, placed.pod))
     )
     return pb.SandboxWorkloadTemplate(metadata=wire.meta(template), spec=spec)
 

@@ -51,6 +51,7 @@ class Route:
         self.rule = grants[0].rule.key
         self.host_alias = host in hosts.HOST_ALIASES
         self.off_host = policy.host_ports is not None and port not in policy.host_ports
+        self.gateways_port = False
         self.grants = grants
         self._make_index = index
         self._denials = Denials(policy, caller, host, port)
@@ -98,6 +99,8 @@ class Route:
 
     def own_address(self, ip: str) -> Denial:
         """For one of this machine's, on a route that is `off_host`."""
+        if self.gateways_port:
+            return self._denials.control_plane(self.grants[0], "Nacre's gateway")
         return self._denials.own_address(self.grants[0], ip)
 
     @cached_property
@@ -280,8 +283,10 @@ class Engine:
             return denials.wrong_binary([grants[at] for at in on_port])
         matched = [grants[at] for at in admitted]
         route = Route(self._policy, caller, host, port, matched, lambda: self._index(admitted))
-        if route.host_alias and port in self._own_ports:
-            return denials.control_plane(matched[0], "Nacre's gateway")
+        if port in self._own_ports:
+            route.off_host = route.gateways_port = True
+            if route.host_alias:
+                return route.own_address(host)
         return route.port_denial() or route
 
     def _naming(self, host: str) -> list[int]:

@@ -21,6 +21,8 @@ MAX_ID = 4294967294
 MAX_MIDDLEWARES = 10
 MAX_MIDDLEWARE_HOSTS = 32
 
+_looked_at: tuple[str, ...] = ()  # anything
+
 
 def check_policy(policy: Policy, report: Report) -> None:
     _check_files(policy, report)
@@ -146,9 +148,11 @@ def check_binaries(binaries: Sequence[Binary], at: str, report: Report) -> None:
             report.warn(field, f"{quoted(path)} is not absolute, so it matches no program", fix)
         elif "*" in path:
             check_glob(path, PATH, field, report)
-        elif set(path) & set("?[{") and not os.path.exists(path):
+        elif set(path) & set("?[{") and not (_may_look_at(path) and os.path.exists(path)):
             message = f"{quoted(path)} is taken literally: only a path that holds * is a glob"
             report.warn(field, message, "list each program on its own")
+        elif not _may_look_at(path):
+            continue
         elif os.path.isdir(path):
             fix = f"for every program below it, write {quoted(path.rstrip('/') + '/**')}"
             report.warn(field, f"{quoted(path)} matches nothing: it is a folder", fix)
@@ -158,6 +162,19 @@ def check_binaries(binaries: Sequence[Binary], at: str, report: Report) -> None:
                 f"{quoted(path)} matches nothing: it is a script, which runs as its interpreter",
                 "list the interpreter on its first line, which admits every script that it runs",
             )
+
+
+def look_only_at_programs() -> None:
+    """For a process that warns other people, who must not learn what else this machine has."""
+    global _looked_at
+    _looked_at = ("/usr/", "/bin/", "/sbin/")
+
+
+def _may_look_at(path: str) -> bool:
+    if not _looked_at:
+        return True
+    plain = path.startswith(_looked_at) and ".." not in path and "\0" not in path
+    return plain and os.path.realpath(path).startswith(_looked_at)
 
 
 def _is_script(path: str) -> bool:

@@ -11,6 +11,7 @@ import pytest
 
 from nacre.api import pb
 from nacre.api.placing import driver_config
+from tests.e2e.test_company_proxy import IN_URL, Proxy
 from tests.gateway.providers.issuers import AWS_KEYS, CLIENT_SECRET, ROLE, OAuth, Sts
 from tests.gateway.tenancy.conftest import denied, policy, profile, provide, refused, status, toml
 from tests.images.making import LOGIN, Registry, built, image
@@ -110,11 +111,14 @@ def test_files_are_those_of_the_list(site, guest):
 def test_no_answer_tells_whether_a_file_exists(site, guest):
     def answers(path):
         granted = denied(guest.create, "a", policy=policy(read_only=[path]))
-        hidden = launch(guest, "a", policy(deny=[f"{path}/*"])).warnings
+        text = policy({"host": "a.example.org", "port": 443}, deny=[f"{path}/*"])
+        hidden = launch(guest, "a", text.replace("/usr/bin/curl", str(path))).warnings
         guest.call("DeleteSandbox", name="a")
         return [text.replace(str(path), "PATH") for text in (granted, *hidden)]
 
     assert answers(site.files / "data-private") == answers(site.files / "absent")
+    folder = policy({"host": "a.example.org", "port": 443}).replace("/usr/bin/curl", "/usr/bin")
+    assert "it is a folder" in launch(guest, "b", folder).warnings[0]
     assert answers(site.files / "data/out")[0] == answers(site.files / "data/nowhere")[0]
 
 
@@ -375,4 +379,21 @@ def test_a_narrower_list_stops_what_is_outside_it(lab, site, guest, servers):
     assert "host.drivers" in denied(guest.create, template=native)
     site.serve(toml(driver="vm") + settings(site, drivers=["native"]))
     guest.create("again", template=native)
+    site.serve(settings(site))
+
+
+def test_a_proxy_is_no_way_round_the_list(lab, site, guest, serve, serve_raw):
+    near, far = serve("near.example.org", port=8443), serve("far.example.org")
+    serve_raw("proxy.tenants.example", proxy := Proxy(), 3128)
+    site.owner.env["HTTPS_PROXY"] = f"http://me:{IN_URL}@proxy.tenants.example:3128"
+    site.serve(settings(site))
+    guest.create("a", policy=policy(*({"host": s.name, "port": s.port} for s in (near, far))))
+    for server in (near, far):
+        guest.run_in("a", "curl", server.url)
+        asked = pb.SandboxTemplate(image=f"{server.name}:{server.port}/app")
+        refusal = refused("FAILED_PRECONDITION", guest.create, template=asked)
+        assert ("host.ports" in refusal) == (server is near)
+    assert set(proxy.asked) == {"far.example.org:443"} and not near.connections
+    assert [request.path for request in far.requests] == ["/", "/v2/app/manifests/latest"]
+    del site.owner.env["HTTPS_PROXY"]
     site.serve(settings(site))

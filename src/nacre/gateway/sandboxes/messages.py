@@ -19,7 +19,13 @@ from nacre.gateway.requests import (
     workspace_of,
 )
 from nacre.gateway.rpc import Call
-from nacre.gateway.sandboxes.placement import Placement, Tell, checked_placement, settled
+from nacre.gateway.sandboxes.placement import (
+    Placement,
+    Tell,
+    checked_placement,
+    driver_words,
+    settled,
+)
 from nacre.gateway.sandboxes.record import (
     Phase,
     Restart,
@@ -102,6 +108,7 @@ async def new_record(
             template=source,
             parent=request.parent,
             gpu=asked.gpu,
+            pod=asked.pod,
             guest=guest,
             default_image=asked.image in ("", call.gateway.config.image),
         ),
@@ -129,7 +136,8 @@ def sandbox_message(cipher: Cipher, record: SandboxRecord) -> pb.Sandbox:
         key: value for key, value in (("cpu", spec.cpu), ("memory", spec.memory)) if value
     }:
         message.spec.template.resources.update({"limits": limits})
-    place(message.spec, spec.driver, spec.image.reference if spec.image else "", spec.gpu)
+    driver = driver_words(spec.driver, spec.pod)
+    place(message.spec, driver, spec.image.reference if spec.image else "", spec.gpu)
     if spec.template:
         message.created_from_workload_template.name = spec.template[0]
         message.created_from_workload_template.resource_version = str(spec.template[1])

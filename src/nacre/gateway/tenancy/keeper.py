@@ -16,6 +16,7 @@ from nacre.gateway.store import Change, Record, View
 from nacre.gateway.tenancy.host import AllowList, Fault, require
 from nacre.gateway.tenancy.quotas import Ledger
 from nacre.policy.model import Policy, PolicyError
+from nacre.policy.validate import look_only_at_programs
 
 if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
@@ -37,6 +38,8 @@ class Tenancy:
         self._gateway = gateway
         self.host = AllowList(gateway.config, gateway.folder)
         self.quotas = Ledger(gateway)
+        if gateway.config.tcp:
+            look_only_at_programs()
 
     def admit_placement(self, asked: Placement) -> tuple[int, ...] | None:
         """A guest's, before anything is fetched. Gives ports if the image must be anonymous."""

@@ -81,7 +81,7 @@ def test_the_gateway_may_do_what_its_driver_does_and_no_more(release):
         "services": "create deletecollection",
         "secrets": "create deletecollection",
         "events": "list",
-        "networkpolicies.networking.k8s.io": "create deletecollection",
+        "networkpolicies.networking.k8s.io": "create list deletecollection",
         "sandboxes.agents.x-k8s.io": "create list deletecollection",
     }
     expected = {(resource, verb) for resource, verbs in needed.items() for verb in verbs.split()}
@@ -206,15 +206,18 @@ def test_uninstalling_leaves_the_state_and_the_sandboxes_for_the_next_install(
     unharmed()
 
 
-def test_a_backup_brings_back_a_gateway_whose_volume_and_key_were_lost(release, unharmed):
+def test_a_backup_brings_back_a_gateway_whose_volume_and_key_were_lost(release, box, unharmed):
     release.follow("Backup")
     release.create("later")
     release.space.helm("uninstall", "nacre", *WAIT)
     release.space.kubectl("delete", "pvc/nacre", "secret/nacre-key")
     release.follow("Restore")
     release.resolve()
+    await_idle(release, box)
+    (claim,) = (name for uid, name in release.objects().items() if uid not in box)
+    assert claim.removeprefix("PersistentVolumeClaim/nacre-") in release.log()
+    release.space.kubectl("delete", claim)
     unharmed()
-    assert release.cli("sandbox", "get", "later").returncode
 
 
 def test_a_new_key_keeps_sandboxes_and_ends_the_old_certificates(release, unharmed):

@@ -24,7 +24,7 @@ rules:
     verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [create, deletecollection]
+    verbs: [create, list, deletecollection]
   - apiGroups: [agents.x-k8s.io]
     resources: [sandboxes]
     verbs: [create, list, deletecollection]

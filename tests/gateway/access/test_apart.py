@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from nacre.sdk import NacreError
 from tests.gateway.advisor.agent import CURL, rule, submission
 from tests.gateway.commands.limits import policy
 from tests.lab.gateway import eventually
@@ -132,3 +135,13 @@ def test_only_the_gateways_own_user_has_a_boundary_read_the_host(office, green):
     assert not gus.call("SetBoundary", **fields).exceeding
     (found,) = office.call("SetBoundary", workspace_scope=gus.scope, **fields).exceeding
     assert "control character" in found.reason
+
+
+def test_a_counterexample_tells_a_guest_nothing_of_the_hosts_links(office, green):
+    (link := office.home / "tool").symlink_to(office.home / "private-place")
+    wide = allowing("a").replace(CURL, str(link))
+    green.call("SetBoundary", policy={"text": wide.replace("/tool", "/t*")}, of_workspace=True)
+    create = {"name": "new", "workspace_scope": green.scope}
+    assert green.outcome("LaunchSandbox", create=create, policy={"text": wide}) == ("OK", "")
+    with pytest.raises(NacreError, match="private-place"):
+        office.call("LaunchSandbox", create=create | {"name": "own"}, policy={"text": wide})

@@ -11,6 +11,8 @@ import pytest
 
 from nacre.api import pb
 from nacre.gateway.access import denials
+from nacre.gateway.errors import Denied
+from nacre.gateway.sandboxes.streams import sent
 from tests.gateway.access.office import POLICY, Person, provider
 from tests.lab.gateway import eventually
 from tests.ocsf_schema import faults
@@ -147,6 +149,31 @@ def test_removing_a_member_ends_their_streams_and_commands_and_nobody_elses(offi
     gus.call("SuspendSandbox", name="box")
     assert any(each.sandbox.status.phase == pb.SANDBOX_PHASE_SUSPENDED for each in kept)
     over.set()
+
+
+def test_the_work_behind_a_stream_ends_though_nobody_reads_it():
+    removed, ended = asyncio.Event(), asyncio.Event()
+
+    async def work(send):
+        try:
+            while True:
+                await send("more")
+        finally:
+            ended.set()
+
+    async def removal(_):
+        await removed.wait()
+        raise Denied
+
+    async def read():
+        replies = sent(work, removal)
+        await anext(replies)
+        removed.set()
+        await ended.wait()
+        return [reply async for reply in replies]
+
+    with pytest.raises(Denied):
+        asyncio.run(read())
 
 
 def test_denials_are_recorded_but_a_flood_of_them_is_not(office):

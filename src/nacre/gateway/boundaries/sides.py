@@ -23,6 +23,7 @@ from nacre.providers.profile import Profile
 from nacre.runner.assemble import OWN_FOLDER
 from nacre.runner.furnish import find_shares
 from nacre.runner.within import links_of
+from nacre.workspace.allowance import Allowance
 from nacre.workspace.gpu import gpu_claims
 from nacre.workspace.implicit import (
     STANDARD_DEVICES,
@@ -44,6 +45,7 @@ class Side(NamedTuple):
     places: Places
     writable: list[str]  # the host's folders in which an agent may have written
     inside: Sides = Sides()  # where its programs are
+    allowed: Allowance | None = None  # for a guest's: all that it may learn of the host's files
 
     @property
     def work(self) -> str:
@@ -63,7 +65,7 @@ def sandbox_side(plan: Plan) -> Side:
     policy = policy._replace(sandbox="", host_ports=None)  # so that twins share a proof
     writable = writable_folders(policy, places)
     side = Side(effective(policy, grants.profiles), added, places, writable, composed.places.sides)
-    return _with_files(side, places)
+    return _with_files(side._replace(allowed=plan.allowed), places)
 
 
 def boundary_side(boundary: Boundary, sandbox: Side) -> Side:
@@ -73,7 +75,8 @@ def boundary_side(boundary: Boundary, sandbox: Side) -> Side:
     places = sandbox.places
     if places.shares_home:  # `include_workdir` stands for a project, and not for all the keys
         places = places._replace(work=NO_WORKDIR)
-    return _with_files(Side(permitted, [], places, sandbox.writable), own)
+    allowed = None if boundary.local else sandbox.allowed
+    return _with_files(Side(permitted, [], places, sandbox.writable, allowed=allowed), own)
 
 
 def boundary_subject(boundary: Boundary, home: str, writable: Sequence[str] = ()) -> Subject:
@@ -93,9 +96,9 @@ def pair(sandbox: Side, limit: Side) -> tuple[Subject, Subject]:
     free = [PathGrant(OWN_FOLDER, True, Origin("its own folder")), *sandbox.added, *limit.added]
     usual = implicit_grants(nothing, sandbox.places, (), {}, toolchains=False)
     free += [grant for grant in usual if not is_own(grant.path, sandbox.places)]
-    ours = _placed(sandbox.subject, sandbox.added, [sandbox.work], (), sandbox.inside)
+    ours = _placed(sandbox, sandbox.added, [sandbox.work], (), sandbox.inside)
     writable = [*sandbox.writable, *limit.writable]
-    return ours, _placed(limit.subject, free, [sandbox.work, limit.work], writable, sandbox.inside)
+    return ours, _placed(limit, free, [sandbox.work, limit.work], writable, sandbox.inside)
 
 
 def _with_files(side: Side, owner: Places) -> Side:
@@ -115,14 +118,15 @@ def _with_files(side: Side, owner: Places) -> Side:
 
 
 def _placed(
-    side: Subject,
+    side: Side,
     more: Sequence[PathGrant],
     works: Iterable[str],
     distrusted: Sequence[str],
     inside: Sides,
 ) -> Subject:
-    """A link in a `distrusted` folder widens nothing: an agent could have made it."""
-    policy = side.policy
+    """A link in a `distrusted` folder widens nothing: an agent could have made it. One that
+    is wholly outside what is `allowed` leads to nothing in the sandbox, and is not told of."""
+    policy, allowed = side.subject.policy, side.allowed
     hidden = [
         grant._replace(path=_anchored(grant.path, work))
         for work in dict.fromkeys(works)
@@ -134,8 +138,11 @@ def _placed(
         path: found.real
         for path, found in links_of(policy, denied, inside).items()
         if not found.link_in(distrusted) or path in denied
+        if not allowed
+        or inside.in_image(path)
+        or any(allowed.holds(end, False) for end in (path, found.real))
     }
-    return side._replace(policy=policy, links=links)
+    return side.subject._replace(policy=policy, links=links)
 
 
 def _anchored(pattern: str, work: str) -> str:

@@ -74,6 +74,18 @@ def test_a_gateway_moves_to_postgresql_and_back(postgres, users):
             user.call("DeleteSandbox", name="kept")
 
 
+def test_a_sandbox_runs_on_while_its_gateway_changes_database(postgres, fresh_gateway):
+    user, url = fresh_gateway, postgres.fresh()
+    running = user.create("busy")
+    for step in (["stop"], ["backup", "copy"]):
+        assert user.cli("gateway", *step).returncode == 0
+    assert command(user, settings(user, url=url), "restore", "copy").returncode == 0
+    assert user.run_in("busy", "true").returncode == 0
+    assert user.call("GetSandbox", name="busy").sandbox.status == running.status
+    add_provider(user, "later", "made-up")
+    assert sql(url, "SELECT name FROM records WHERE kind = 'provider'") == [("later",)]
+
+
 def test_a_backup_is_of_one_moment_and_a_used_database_takes_none(place):
     class Meanwhile(io.BytesIO):
         def write(self, data):

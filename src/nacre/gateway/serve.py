@@ -84,9 +84,9 @@ async def _run(
     async def hold() -> None:
         await database.hold()
         gateway.abandoned = not remote  # no command could reach the sandboxes of a deleted file
-        gateway.stopping.set()
 
     holding = asyncio.create_task(hold())
+    holding.add_done_callback(lambda _: gateway.stopping.set())
     async with contextlib.AsyncExitStack() as stack:
         try:
             if config.monitor:
@@ -101,5 +101,6 @@ async def _run(
         log.info("Nacre %s is serving from %s, as pid %d", __version__, folder, os.getpid())
         await gateway.stopping.wait()
     if remote and holding.done():
+        holding.result()
         raise SetupError("another gateway has taken over the database; sandboxes run on")
     log.info("stopped; %s", "its state is gone" if gateway.abandoned else "sandboxes run on")

@@ -203,7 +203,7 @@ def test_more_calls_than_may_run_and_wait_get_a_503(box, service, serve_raw, lab
     client = Http2(box.tls(API, protocols=("h2",)))
     numbers = [client.begin("GET", "/", API) for _ in range(97)]
     assert client.wait(numbers.pop()).status == 503
-    eventually(lambda: len(service.asked) == 32)
+    eventually(lambda: sum(asked.target.host == API for asked in service.asked) == 32)
     released.set()
     assert {client.wait(number).status for number in numbers} == {403}
 

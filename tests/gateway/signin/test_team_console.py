@@ -1,7 +1,10 @@
 """The team's console over plain HTTPS. `tests/console/test_team.py` has the browser."""
 
 import json
+import socket
+import ssl
 import time
+from contextlib import closing
 
 import httpx
 import pytest
@@ -11,7 +14,7 @@ from nacre.gateway.console import logins
 from nacre.gateway.rpc import Caller
 from tests.gateway.test_console import Visitor
 from tests.lab import need
-from tests.lab.gateway import eventually
+from tests.lab.gateway import GatewayUser, eventually
 from tests.lab.oidc import ADMIN, USER
 
 
@@ -83,7 +86,7 @@ def test_it_answers_only_at_its_own_url(team, provider, stranger):
 
 
 def test_a_sign_in_follows_its_token(team, provider):
-    provider.set(seconds=3)
+    provider.set(seconds=5)
     provider.account("erin", [ADMIN])
     provider.account("gone", [USER])
     renewed, dismissed = team.console("erin"), team.console("gone")
@@ -120,6 +123,24 @@ def test_the_lab_tells_nothing_of_the_host_s_files(team, provider, tmp_path):
     guest = post(team.console("root"), "lab/play", **asked).raise_for_status().text
 
     assert "where-it-leads" in own and "where-it-leads" not in guest
+
+
+def test_it_can_use_the_gateway_s_own_ca_and_names_a_busy_port(lab, provider, tmp_path_factory):
+    settings = f"""version = 1
+        tcp.listen = "127.0.0.1:17681"
+        oidc.issuer = "{provider.issuer}"
+        console = {{listen = "127.0.0.1:8445", url = "https://LocalHost:8445/"}}
+        """
+    with closing(GatewayUser(lab, tmp_path_factory.mktemp("operator"))) as gateway:
+        (gateway.work / "g.toml").write_text(settings)
+        with socket.create_server(("127.0.0.1", 8445)):
+            refused = gateway.cli("gateway", "serve", "--config", "g.toml")
+        assert refused.returncode == 1 and "Traceback" not in refused.stderr
+        assert "cannot listen on 127.0.0.1:8445" in refused.stderr
+
+        gateway.serve(settings)
+        trust = ssl.create_default_context(cadata=gateway.cli("gateway", "print-ca").stdout)
+        assert httpx.get("https://localhost:8445", verify=trust, trust_env=False).is_success
 
 
 def test_one_user_s_sign_ins_do_not_push_out_another_s():

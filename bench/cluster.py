@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from bench.gateway import descendants, pss
+from bench.gateway import descendants
 from tests.cluster import keep
 from tests.cluster.release import KINDS, OURS, Release, until
 from tests.engines import box
@@ -25,6 +25,12 @@ from tests.lab.postgres import Postgres, sql
 IDLE_SECONDS = 30
 REQUESTS = 5000
 HOST = "chart-bench.example"
+OF_A_POD = {
+    "MB of working set": ("memory", "workingSetBytes"),
+    "MB not backed by files": ("memory", "rssBytes"),
+    "idle millicores": ("cpu", "usageNanoCores"),
+    "MB of the node's disk": ("ephemeral-storage", "usedBytes"),
+}
 
 
 def main(count: int) -> None:
@@ -58,7 +64,7 @@ def sandboxes(release: Release, url: str, count: int) -> None:
             began = time.monotonic()
             release.create(f"s{number}", "--policy", policy)
             seconds.append(time.monotonic() - began)
-        return gateway(release) | {"bytes of records": stored(url, "records")}
+        return gateway(release) | {"bytes of records": records(url)}
 
     one, many = add(range(1)), add(range(1, count + 1))
     print(f"Load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
@@ -76,13 +82,11 @@ def sandboxes(release: Release, url: str, count: int) -> None:
     usage = {pod["podRef"]["uid"]: pod for pod in json.loads(summary.stdout)["pods"]}
     for role in ("workload", "supervisor"):
         pods = release.space.get("pods", "-l", f"nacre.dev/role={role}")
-        used = [usage[pod["metadata"]["uid"]] for pod in pods]
-        memory = statistics.median(pod["memory"]["workingSetBytes"] for pod in used)
-        cores = statistics.median(pod["cpu"]["usageNanoCores"] for pod in used)
-        disk = statistics.median(pod["ephemeral-storage"]["usedBytes"] for pod in used)
-        print(
-            f"{role}: {memory / 1e6:.0f} MB, {cores / 1e6:.1f} millicores, {disk / 1e6:.0f} MB disk"
-        )
+        for name, (group, field) in OF_A_POD.items():
+            figures = (usage[pod["metadata"]["uid"]][group][field] for pod in pods)
+            print(f"The {role}'s pod, {name}: {statistics.median(figures) / 1e6:.1f}")
+    shim = status(status(gateway_pid(release), "PPid"), "RssAnon") * 1024 / 1e6
+    print(f"containerd's shim for a pod, MB not backed by files: {shim:.1f}")
 
 
 def events(release: Release, url: str, lab: Lab) -> None:
@@ -106,9 +110,9 @@ def gateway(release: Release) -> dict[str, float]:
     time.sleep(IDLE_SECONDS)
     family = [pid, *descendants(pid)]
     return {
-        "MB of PSS": sum(map(pss, family)),
+        "MB resident": sum(status(each, "VmRSS") for each in family) * 1024 / 1e6,
         "processes": len(family),
-        "threads": sum(len(os.listdir(f"/proc/{each}/task")) for each in family),
+        "threads": sum(status(each, "Threads") for each in family),
         "descriptors": sum(len(os.listdir(f"/proc/{each}/fd")) for each in family),
         "idle millicores": (cpu(pid) - before) / IDLE_SECONDS * 1000,
     }
@@ -119,13 +123,17 @@ def gateway_pid(release: Release) -> int:
     return int(re.findall(rf"{release.gateway_container()} +(\d+)", tasks)[0])
 
 
+def status(pid: int, field: str) -> int:
+    return int(re.findall(rf"(?m)^{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
 def cpu(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def stored(url: str, table: str) -> int:
-    return sql(url, f"SELECT sum(pg_column_size(one.*)) FROM {table} one")[0][0]
+def records(url: str) -> int:
+    return sql(url, "SELECT sum(pg_column_size(records.*)) FROM records")[0][0]
 
 
 if __name__ == "__main__":

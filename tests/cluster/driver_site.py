@@ -24,6 +24,7 @@ class PodSite(Site):
             "namespace": space.name,
             "kubeconfig": str(cluster.kubeconfig),
             "agent_sandbox": False,
+            "start_seconds": 150,
             **settings,
         }
 

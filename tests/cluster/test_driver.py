@@ -9,6 +9,7 @@ import sqlite3
 import ssl
 
 import pytest
+import yaml
 
 from nacre.channel.tls import pinned
 from tests.cluster.driver_site import KINDS, PodSite
@@ -56,7 +57,7 @@ def box(lab, cluster):
             image_pull_secrets=["login"],
             storage_class="folders",
             storage_size="1Gi",
-            cpu="2",
+            cpu="900m",
             allow_driver_config=True,
         )
         with contextlib.closing(site):
@@ -105,7 +106,7 @@ def test_the_objects_are_as_set_and_hold_no_token_and_no_providers_key(box):
         assert spec["imagePullSecrets"] == [{"name": "login"}]
     assert OWN in spec["tolerations"] and NODE.items() <= spec["nodeSelector"].items()
     assert spec["runtimeClassName"] == "like-kata"
-    assert spec["containers"][0]["resources"]["limits"] == {"cpu": "2", "memory": "200Mi"}
+    assert spec["containers"][0]["resources"]["limits"] == {"cpu": "900m", "memory": str(200 << 20)}
     seen = box.out("env; ls /var/run/secrets /keys /.nacre/.driver/door; cat /proc/*/cmdline; :")
     assert "API_KEY=" in seen and "python3" in seen
     assert not any(word in seen for word in ("KUBERNETES_", "kubernetes.io", "steward", "\nown\n"))
@@ -173,6 +174,13 @@ def test_a_gateway_with_only_the_database_and_the_key_finds_it_again(box, serve)
     )
 
 
+def test_a_broken_connection_is_made_again_to_the_same_supervisor(box):
+    before = box.processes()
+    assert box.bare("/usr/bin/ss", "-KH", "dst", box.pod("supervisor")["status"]["podIP"]).stdout
+    assert box.out("echo on") == "on\n"
+    assert box.processes() == before and "took over" not in box.ok("logs", "box")
+
+
 def test_a_deleted_supervisors_pod_is_replaced_and_the_agent_frozen_meanwhile(box, serve):
     docs, before = serve("docs.example"), box.processes()
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}}
@@ -191,7 +199,7 @@ def test_a_deleted_supervisors_pod_is_replaced_and_the_agent_frozen_meanwhile(bo
 def test_another_gateway_in_the_namespace_leaves_it_alone(box, lab, cluster):
     before = box.leftovers()
     with contextlib.closing(PodSite(lab, cluster, box.space)) as other:
-        assert "box" not in other.ok("sandbox", "list")
+        assert json.loads(other.ok("sandbox", "list", "-o", "json"))["sandboxes"] == []
         other.ok("sandbox", "delete", "--all")
     assert box.leftovers() == before and box.out("echo on") == "on\n"
 
@@ -205,6 +213,25 @@ def test_a_deleted_workloads_pod_ends_the_run_and_its_restart_policy_applies(box
     assert [name.split()[0] for name in old & set(box.leftovers())] == ["PersistentVolumeClaim"]
 
 
+def test_a_stop_that_the_cluster_refuses_is_finished_when_it_can_be(box, cluster):
+    box.space.kubectl("create", "serviceaccount", "gateway")
+    grant = "create", "rolebinding", "all", "--clusterrole=cluster-admin"
+    box.space.kubectl(*grant, account := f"--serviceaccount={box.space.name}:gateway")
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "token": box.space.kubectl("create", "token", "gateway").stdout.strip()
+    }
+    box.configure(kubeconfig=str(box.policy(config)))
+    box.out("true")
+    box.space.kubectl("delete", "rolebinding", "all")
+    assert "the cluster refuses" in box.cli("sandbox", "stop", "box").stderr
+    assert box.get()["phase"] == "Stopping"
+    box.space.kubectl(*grant, account)
+    eventually(lambda: box.get()["phase"] == "Stopped")
+    assert kinds(box.space.get(KINDS)) == ["PersistentVolumeClaim"]
+    box.ok("sandbox", "start", "box")
+
+
 def test_a_gateway_stops_what_its_database_has_lost_and_keeps_the_files(box):
     box.kill()
     with contextlib.closing(sqlite3.connect(box.state / "gateway/gateway.db")) as db, db:
@@ -212,6 +239,17 @@ def test_a_gateway_stops_what_its_database_has_lost_and_keeps_the_files(box):
     shutil.rmtree(box.state / "gateway/sandboxes")
     box.serve()
     eventually(lambda: kinds(box.space.get(KINDS)) == ["PersistentVolumeClaim"])
+
+
+def test_a_command_has_its_providers_files_its_output_and_its_status(site):
+    site.env["ANTHROPIC_API_KEY"] = SECRET
+    site.ok("provider", "create", "--name=agent", "--type=claude-code", "--from-existing")
+    script = "ls -A ~; echo $PATH; cat /etc/passwd /.nacre/.driver/image.json; exit 7"
+    done = site.cli("sandbox", "create", *site.flags, "--provider=agent", "--", "sh", "-c", script)
+    assert done.returncode == 7 and "Permission denied" in done.stderr
+    for text in (".claude", "/usr/sbin", "www-data:", "sandbox:x:1000:1000::/home/sandbox"):
+        assert text in done.stdout
+    eventually(lambda: kinds(site.space.get(KINDS)) == ["PersistentVolumeClaim"])
 
 
 def test_a_cluster_that_enforces_nothing_is_refused_and_nothing_is_left(site):
@@ -266,6 +304,9 @@ def test_what_cannot_start_says_why_and_leaves_nothing(site):
     assert (
         "allow_driver_config" in site.cli("sandbox", "create", "--driver-config-json", kata).stderr
     )
+    site.start(site.program, "sandbox", "create", "--name=waits", "--gpu", *site.flags)
+    eventually(lambda: "Insufficient nvidia.com/gpu" in site.cli("sandbox", "get", "waits").stdout)
+    site.ok("sandbox", "delete", "waits")
     site.configure(start_seconds=5)
     made = create(site, "--from", BUSYBOX, "--gpu")
     assert made.returncode != 0 and "Insufficient nvidia.com/gpu" in made.stderr

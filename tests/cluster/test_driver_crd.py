@@ -24,7 +24,7 @@ def crd(cluster):
     if not file.exists():
         pytest.skip("NACRE_SAMPLES does not have the agent-sandbox CRD")
     cluster.kubectl("apply", "--server-side", "-f", file)
-    cluster.kubectl("wait", "--for=condition=Established", "-f", file)
+    eventually(lambda: not cluster.kubectl("get", "sandboxes", check=False).returncode)
     yield
     cluster.kubectl("delete", "-f", file)
 

@@ -1,5 +1,5 @@
-"""The objects of one run. The sandbox's claim owns them all: the cluster keeps a claim until no
-pod uses it, so not even deleting that takes the fence from a pod that still runs."""
+"""The objects of one run. The sandbox's claim owns them all, and the cluster keeps a claim until no
+pod uses it. So its garbage collector takes the fence only from a pod that has ended."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -5,7 +5,7 @@ import contextlib
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from nacre.channel.tls import pinned
@@ -32,6 +32,9 @@ _NO_CONTROLLER = (
     "the cluster has the Sandbox resource, but no controller answered, so the pod is a plain one\n"
     "  start that controller, or set agent_sandbox = false in [kubernetes] to skip the wait"
 )
+
+
+Tell = Callable[[str], Awaitable[object]]  # what a start is waiting for
 
 
 class Cluster(NamedTuple):
@@ -103,19 +106,24 @@ class Pods:
         notes.append(_NO_CONTROLLER)
         return False
 
-    async def starting(self) -> AsyncIterator[tuple[Object, Object]]:
+    async def starting(self, tell: Tell) -> AsyncIterator[tuple[Object, Object]]:
         """Both pods, again and again while they run. It ends by raising why that was in vain."""
         seconds, pods = self._cluster.config.start_seconds, dict[str, Object]()
+        told = ""
         async for _ in paced(seconds):
             for role, pod in (await self.look())._asdict().items():
                 if cause := status.trouble(pod) if pod else "it was deleted":
                     raise DriverError(f"the {role}'s pod did not start: {cause}")
                 pods[role] = pod
+            if told != (told := next(filter(None, map(status.unscheduled, pods.values())), "")):
+                await tell(told)
             if all(map(status.is_running, pods.values())):
                 yield pods[WORKLOAD], pods[SUPERVISOR]
         for role, pod in pods.items():
             if not status.is_running(pod):
-                cause = await self._last_warning(pod) or status.delay(pod)
+                cause = (
+                    status.unscheduled(pod) or await self._last_warning(pod) or status.delay(pod)
+                )
                 raise DriverError(f"the {role}'s pod did not start in {seconds} s: {cause}")
         raise DriverError(
             f"the supervisor's pod did not answer in {seconds} s\n"

@@ -29,11 +29,16 @@ def trouble(pod: Object) -> str:
     return _words(status) or "it failed" if status.get("phase") == "Failed" else ""
 
 
-def delay(made: Object) -> str:
-    """What it waits for, by its first unmet condition that says."""
+def unscheduled(pod: Object) -> str:
+    """Why no node takes it. That may pass, as a volume is made or a node is added."""
+    return delay(pod, "PodScheduled")
+
+
+def delay(made: Object, condition: str = "Ready") -> str:
     conditions = made.get("status", {}).get("conditions", [])
-    unmet = [c for c in conditions if c["status"] == "False" and c.get("message")]
-    return _words(min(unmet, key=lambda c: c["type"] != "PodScheduled")) if unmet else ""
+    return "".join(
+        _words(c) for c in conditions if (c["type"], c["status"]) == (condition, "False")
+    )
 
 
 def _words(state: Object) -> str:

@@ -13,7 +13,7 @@ from nacre.channel.message import ChannelError
 from nacre.drivers.kubernetes import status
 from nacre.drivers.kubernetes.api import Api, Object
 from nacre.drivers.kubernetes.config import Kubernetes
-from nacre.drivers.kubernetes.pods import Cluster, Pods
+from nacre.drivers.kubernetes.pods import Cluster, Pods, Tell
 from nacre.drivers.limits import Limits
 from nacre.drivers.spec import DriverError
 from nacre.gateway.runtime import pod_layout
@@ -58,14 +58,20 @@ class InCluster:
         return self._claimed | self._placed
 
     async def build(
-        self, plan: Plan, grants: Grants, limits: Limits, folder: Folder, notes: list[str]
+        self,
+        plan: Plan,
+        grants: Grants,
+        limits: Limits,
+        folder: Folder,
+        notes: list[str],
+        tell: Tell,
     ) -> tuple[PodSupervision, Run, list[str]]:
         """Also gives the main command. pid 1 has its orders only once the fence is proved."""
         pods, needs = self._pods(folder), pod_layout.needs(plan, grants.policy, limits)
         self._claimed.add(folder.id)
         self._placed.add(folder.id)
         await pods.create(needs, notes)
-        contact, workload, supervisor = await self._first_contact(pods)
+        contact, workload, supervisor = await self._first_contact(pods, tell)
         with contextlib.ExitStack() as unless_built:
             unless_built.callback(contact.close)
             await _prove_fence(contact, workload, supervisor)
@@ -80,8 +86,8 @@ class InCluster:
         supervision.replaced = False
         return supervision, run, argv
 
-    async def _first_contact(self, pods: Pods) -> tuple[Contact, Object, Object]:
-        async for workload, supervisor in pods.starting():
+    async def _first_contact(self, pods: Pods, tell: Tell) -> tuple[Contact, Object, Object]:
+        async for workload, supervisor in pods.starting(tell):
             with contextlib.suppress(*UNREACHED):
                 contact = await Contact.make(self._wires, pods, supervisor)
                 if contact.version == __version__:

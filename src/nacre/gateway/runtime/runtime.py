@@ -33,6 +33,7 @@ from nacre.workspace.paths import WorkspaceError, names_in
 from nacre.workspace.view import View
 
 if TYPE_CHECKING:
+    from nacre.drivers.kubernetes.pods import Tell
     from nacre.gateway.runtime.cluster import InCluster
 
 T = TypeVar("T")
@@ -112,7 +113,7 @@ class Runtime:
     def last_output(self, sandbox_id: str) -> LastOutput | None:
         return self._folder(sandbox_id).last_output()
 
-    async def start(self, plan: Plan) -> Sandbox:
+    async def start(self, plan: Plan, tell: "Tell" = lambda _: asyncio.sleep(0)) -> Sandbox:
         """Returns once the main command has been started. A failure leaves nothing running."""
         folder = self._folder(plan.id)
         async with self._turn(plan.id):
@@ -120,8 +121,9 @@ class Runtime:
             if self._report_kept_trip(folder) or plan.quarantined:
                 raise Refused("the sandbox is quarantined")
             try:
-                start = self._start_in_pods if plan.driver == KUBERNETES else self._start
-                return await start(plan, folder)
+                if plan.driver == KUBERNETES:
+                    return await self._start_in_pods(plan, folder, tell)
+                return await self._start(plan, folder)
             except BaseException as error:
                 await self._stop(folder)
                 if isinstance(error, DriverError | WorkspaceError | TrustError | OSError):
@@ -229,14 +231,16 @@ class Runtime:
         await box.begin(prepared.argv, plan)
         return box
 
-    async def _start_in_pods(self, plan: Plan, folder: Folder) -> Sandbox:
+    async def _start_in_pods(self, plan: Plan, folder: Folder, tell: "Tell") -> Sandbox:
         cluster, grants, notes = (
             self._in_cluster(),
             await _in_thread(lambda: compose(plan)),
             list[str](),
         )
         folder.keep_output(None)
-        supervision, run, argv = await cluster.build(plan, grants, _limits(plan), folder, notes)
+        supervision, run, argv = await cluster.build(
+            plan, grants, _limits(plan), folder, notes, tell
+        )
         box = self._adopt(folder, supervision, run)
         box.notes += notes
         await supervision.begin()

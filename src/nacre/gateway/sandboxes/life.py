@@ -260,7 +260,7 @@ class Life:
             if held := self.status.quarantine:
                 return await self._rest("Quarantined", f"it was not started, since it was {held}")
             with self._step("start"):
-                box = await self._gateway.runtime.start(current.plan)
+                box = await self._gateway.runtime.start(current.plan, self._waiting)
         except Exceeded as exceeded:
             await self._fail(exceeded.reason, exceeded)
         except NotStarted as error:
@@ -273,6 +273,9 @@ class Life:
             await self._fail("ConfigurationInvalid" if invalid else "StartFailed", error, current)
         else:
             await self._adopt(box, current)
+
+    async def _waiting(self, cause: str) -> None:
+        await self.journal.enter(self.status.phase, cause and "Waiting", cause)
 
     async def _admitted(self, current: Planned | None = None) -> Planned:
         gateway, record = self._gateway, await self.journal.record()

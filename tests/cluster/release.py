@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import time
 
 import yaml
@@ -39,11 +40,12 @@ class Release(User):
         assert done.returncode == 0, done.stderr + self.log()
         return done.stdout
 
-    def resolve(self, host=None):
+    def resolve(self):
         """Gives the Service a name here, as a load balancer's record would."""
-        host, address = host or self.host, self.space.get("service", "nacre")["spec"]["clusterIP"]
-        others = [line for line in namespaces.HOSTS.read_text().splitlines() if host not in line]
-        namespaces.HOSTS.write_text("\n".join([*others, f"{address} {host}", ""]))
+        address, hosts = self.space.get("service", "nacre")["spec"]["clusterIP"], namespaces.HOSTS
+        others = [line for line in hosts.read_text().splitlines() if self.host not in line]
+        hosts.write_text("\n".join([*others, f"{address} {self.host}", ""]))
+        self.await_gateway()
 
     def log(self):
         return self.space.kubectl("logs", "deploy/nacre", "--tail=60", check=False).stdout
@@ -78,7 +80,20 @@ class Release(User):
 
     def await_gateway(self):
         """Its Service follows a new pod a moment after that is ready."""
-        until(lambda: self.cli("whoami").returncode == 0, self.log)
+
+        def listens():
+            with socket.socket() as probe:
+                probe.settimeout(2)
+                return probe.connect_ex((self.host, 17670)) == 0
+
+        ready = {"type": "Ready", "status": "True"}.items()
+        until(
+            lambda: any(
+                ready <= c.items() for c in self.gateway_pod()["status"].get("conditions", ())
+            ),
+            self.log,
+        )
+        until(listens, self.log)
 
     def gateway_pod(self):
         (pod,) = self.space.get("pods", "-l", "app.kubernetes.io/name=nacre")

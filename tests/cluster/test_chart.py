@@ -222,6 +222,7 @@ def test_a_backup_brings_back_a_gateway_whose_volume_and_key_were_lost(release, 
 
 def test_a_new_key_keeps_sandboxes_and_ends_the_old_certificates(release, unharmed):
     release.follow("Key rotation", {"previousSecret=nacre-key": "previousSecret=nacre-restored"})
+    release.await_gateway()
     release.sh("mv alice old; nacre gateway remove team")
     release.follow("Certificates", {"nacre.example.org": release.host})
     unharmed()

@@ -1,8 +1,9 @@
 """The chart as a team would set it: the guide's values, PostgreSQL, OIDC, its own certificate and
-key, sandboxes in a namespace apart, and a uid such as OpenShift assigns."""
+key, sandboxes in a namespace apart, and a uid that the cluster assigns."""
 
 import base64
 import contextlib
+import json
 import os
 import re
 
@@ -15,12 +16,50 @@ from nacre.sdk import NacreError
 from nacre.sdk.connection import Connection
 from tests.cluster.images import TOP
 from tests.cluster.release import Release, until
-from tests.lab import oidc
+from tests.lab import HttpServer, Reply, oidc
 from tests.lab.postgres import PASSWORD, Postgres
 
 pytestmark = pytest.mark.timeout(900)
 
 UID = 1000680000
+
+
+@contextlib.contextmanager
+def assigning_uids(cluster, lab, *spaces):
+    """As OpenShift's admission does: a pod that names a user or a volume's group is refused."""
+
+    def admit(request):
+        review = json.loads(request.body)
+        asked = review.pop("request")
+        ids = {"runAsUser": UID, "fsGroup": UID}
+        patch = [{"op": "add", "path": f"/spec/securityContext/{n}", "value": UID} for n in ids]
+        answer = {
+            "uid": asked["uid"],
+            "allowed": not any(f'"{name}"' in json.dumps(asked["object"]["spec"]) for name in ids),
+            "patchType": "JSONPatch",
+            "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
+        }
+        return Reply.json(review | {"response": answer})
+
+    with HttpServer(lab, "chart-admission.example", admit) as server:
+        names = {"key": "kubernetes.io/metadata.name", "values": [space.name for space in spaces]}
+        pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        roots = base64.b64encode(lab.ca_file.read_bytes()).decode()
+        hook = {
+            "name": "uids.test.nacre.dev",
+            "clientConfig": {"url": f"https://{server.address}", "caBundle": roots},
+            "namespaceSelector": {"matchExpressions": [names | {"operator": "In"}]},
+            "rules": [pods | {"operations": ["CREATE"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        kind, name = "MutatingWebhookConfiguration", spaces[0].name
+        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+        cluster.apply(head | {"metadata": {"name": name}, "webhooks": [hook]})
+        try:
+            yield
+        finally:
+            cluster.kubectl("delete", kind, name)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +75,7 @@ def team(cluster, lab, provider, tmp_path_factory):
         contextlib.closing(Postgres(lab.host("chart-database.example", internal=True))) as postgres,
         cluster.namespace() as space,
         cluster.namespace() as sandboxes,
+        assigning_uids(cluster, lab, space, sandboxes),
         contextlib.closing(Release(lab, tmp_path_factory.mktemp("team"), space, sandboxes)) as made,
     ):
         made.host = provider.gateway_host
@@ -58,12 +98,11 @@ def team(cluster, lab, provider, tmp_path_factory):
             text = text.replace(example, real)
         values = yaml.safe_load(text) | {
             "image": cluster.nacre_image,
-            "uid": UID,
+            "uid": "assigned",
             "key": {"secret": "own-key"},
             "files": {"ca.pem": lab.ca_file.read_text()},
             "env": {"SSL_CERT_FILE": "/etc/nacre/ca.pem"},
         }
-        values["settings"]["kubernetes"]["uid"] = UID
         made.values(**values)
         made.follow("For a team")
         made.resolve()
@@ -87,6 +126,7 @@ def assert_running(team, boxes):
     team.await_gateway()
     assert team.inside("one", "cat /tmp/note; id -u").split() == ["one", str(UID)]
     assert team.inside("two", "cat /tmp/note", "--workspace=research") == "two\n"
+    assert team.space.kubectl("exec", "deploy/nacre", "--", "id", "-u").stdout == f"{UID}\n"
     assert team.objects() == boxes
 
 
@@ -132,12 +172,9 @@ def test_a_killed_gateway_finds_every_sandbox(team, boxes):
 def test_a_moved_gateway_finds_every_sandbox(team, boxes):
     before = team.gateway_pod()
     team.space.kubectl("delete", "pod", before["metadata"]["name"], "--force", "--grace-period=0")
-    team.space.kubectl("rollout", "status", "deploy/nacre")
-    until(
-        lambda: team.gateway_pod()["status"].get("podIP") not in (None, before["status"]["podIP"])
-    )
-    team.space.kubectl("wait", "--for=condition=Ready", "pod", "--all", "--timeout=300s")
+    until(lambda: team.space.get("pods"))
     assert_running(team, boxes)
+    assert team.gateway_pod()["status"]["podIP"] != before["status"]["podIP"]
 
 
 def test_the_gateway_is_not_ready_without_its_database(team, boxes):

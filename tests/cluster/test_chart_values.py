@@ -69,15 +69,9 @@ def test_settings_arrive_as_they_were_written(cluster):
     assert {"name": "A", "value": HOSTILE.replace("$", "$$")} in pod["spec"]["containers"][0]["env"]
 
 
-def test_an_assigned_uid_is_left_to_the_cluster(cluster):
-    objects = render(cluster, {"uid": "assigned"})
-    pod = objects["Deployment", "nacre"]["spec"]["template"]["spec"]
-    assert not {"runAsUser", "runAsGroup", "fsGroup"} & set(pod["securityContext"])
-    assert settings_of(objects)["kubernetes"]["uid"] == "assigned"
-
-
 def test_the_api_takes_every_other_value(cluster):
     values = {
+        "uid": 1000680000,
         "imagePullSecrets": ["123"],
         "secrets": ["123", "true"],
         "database": {"size": "1Gi", "storageClass": "123"},
@@ -93,7 +87,13 @@ def test_the_api_takes_every_other_value(cluster):
         {"apiVersion": "v1", "kind": "List", "items": [*render(cluster, values).values()]}
     )
     made = cluster.kubectl("create", "--dry-run=server", "-o", "yaml", "-f", "-", input=objects)
-    for expected in ("priorityClassName: high", 'pool: "1"', "port: 8443", "/etc/secrets/true"):
+    for expected in (
+        "priorityClassName: high",
+        'pool: "1"',
+        "port: 8443",
+        "/etc/secrets/true",
+        "fsGroup: 1000680000",
+    ):
         assert expected in made.stdout
 
 

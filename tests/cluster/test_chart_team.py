@@ -16,7 +16,11 @@ from nacre.sdk import NacreError
 from nacre.sdk.connection import Connection
 from tests.cluster.images import TOP
 from tests.cluster.release import Release, until
+from tests.gateway import test_telemetry as telemetry
+from tests.gateway.interceptors import service as interceptor
+from tests.gateway.middleware import service as middleware
 from tests.lab import HttpServer, Reply, oidc
+from tests.lab.inside import rest
 from tests.lab.postgres import PASSWORD, Postgres
 
 pytestmark = pytest.mark.timeout(900)
@@ -152,8 +156,12 @@ def test_the_console_and_the_metrics_are_served(team, provider):
         provider.account("alice", [oidc.USER])
         returned = httpx.URL(provider.sign_in(begun["url"], "alice")).params
         page.post("/api/login", json={n: returned[n] for n in ("code", "state")}).raise_for_status()
+    assert "nacre_build_info" in monitored(team, "/metrics")
+
+
+def monitored(team, path):
     address = team.space.get("service", "nacre-monitor")["spec"]["clusterIP"]
-    assert "nacre_build_info" in httpx.get(f"http://{address}:9090/metrics", trust_env=False).text
+    return httpx.get(f"http://{address}:9090{path}", trust_env=False, timeout=60).text
 
 
 def test_the_gateway_keeps_nothing_on_a_disk_and_has_no_rights_beside_its_secrets(team, boxes):
@@ -188,3 +196,56 @@ def test_deleting_the_sandboxes_leaves_nothing(team, boxes):
     team.ok("sandbox", "delete", "one")
     team.ok("sandbox", "delete", "two", "--workspace=research")
     team.await_objects({})
+
+
+def test_an_interceptor_middleware_a_collector_and_a_quota_are_set_by_values(
+    team, lab, serve, request
+):
+    team.folder_of_state = team.folder  # where the middleware service looks for the keys
+    (team.folder / "jwks.json").write_text(monitored(team, "/.well-known/jwks.json"))
+    guard = middleware.Service(lab, team, guard=middleware.manifest(middleware.REQUESTS))
+    request.addfinalizer(guard.close)
+    guard.on_request = lambda asked: (
+        middleware.ALLOW | {"body": asked.body.upper(), "has_body": True}
+    )
+    bound = interceptor.manifest(interceptor.binding("CreateSandbox", "validate"))
+    rules = interceptor.Service(place := f"{lab.host('chart-rules.example')}:50051", bound)
+    request.addfinalizer(rules.close)
+    rules.on("CreateSandbox", "validate", lambda asked: {"allowed": asked.content["name"] != "bad"})
+    serve("chart-collector.example", collector := telemetry.Collector())
+    headers = f"--from-literal=headers=authorization: {telemetry.SECRET}"
+    team.space.kubectl("create", "secret", "generic", "collector", headers)
+
+    values = yaml.safe_load((team.work / "values.yaml").read_text())
+    values["secrets"].append("collector")
+    values["settings"] |= yaml.safe_load(f"""
+        quota: {{sandboxes: 1}}
+        interceptors:
+          - name: rules
+            grpc_endpoint: http://{place}
+            allow_insecure_transport: true
+            timeout: 30s
+        middleware:
+          - name: guard
+            grpc_endpoint: https://{middleware.HOST}:{middleware.PORT}
+            tls_ca_cert_path: /etc/nacre/ca.pem
+            timeout: 30s
+        otlp:
+          endpoint: https://chart-collector.example/otlp/
+          protocol: http/protobuf
+          ca: /etc/nacre/ca.pem
+          headers_file: /etc/secrets/collector/headers
+    """)
+    team.install(**values)
+    team.await_gateway()
+
+    server = serve("chart-docs.example")
+    rule = {"binaries": [{"path": "/usr/bin/curl"}], "endpoints": [rest(server.name, port=443)]}
+    entry = {"middleware": "guard", "endpoints": {"include": [server.name]}}
+    policy = {"version": 1, "network_policies": {"a": rule}, "network_middlewares": {"a": entry}}
+    assert "interceptor" in team.cli("sandbox", "create", "--name=bad", "--detach").stderr
+    team.create("good", "--policy", team.policy(policy))
+    assert "quota" in team.cli("sandbox", "create", "--name=more", "--detach").stderr
+    team.inside("good", f"curl -fsS -d word {server.url}")
+    assert server.requests[0].body == b"WORD"
+    until(lambda: collector.events(server.name) and collector.named("sandbox.start"))

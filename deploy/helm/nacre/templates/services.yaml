@@ -28,6 +28,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "nacre.labels" . | nindent 4 }}
 spec:
+  publishNotReadyAddresses: true # an interceptor fetches the gateway's keys while that starts
   selector: {{- include "nacre.selector" . | nindent 4 }}
   ports:
     - name: monitor

@@ -46,7 +46,8 @@ build() {
   chmod 755 "$unfinished"
   "$python" -I -m venv "$unfinished"
   "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
-    --constraint "$source/constraints.txt" "$source" || fail "pip could not install $source"
+    --constraint "$source/constraints.txt" "${source}[kubernetes,otel,postgres]" ||
+    fail "pip could not install $source"
   venv=$unfinished
   unfinished=
 }

@@ -99,10 +99,12 @@ class GatewayUser(User):
             if any((self.folder_of_state / n).exists() for n in ("gateway.db", "database.json")):
                 last.callback(self.connection.close)
                 last.callback(self.kill, pid=self.pid)
-                for sandbox in self.call("ListSandboxes", page_size=1000).sandboxes:
-                    last.callback(
-                        self.call, "DeleteSandbox", name=sandbox.metadata.name, allow_missing=True
-                    )
+                everywhere = pb.WorkspaceSelector(all_workspaces=pb.AllWorkspaces())
+                listed = self.call("ListSandboxes", workspace_scope=everywhere, page_size=1000)
+                for each in (sandbox.metadata for sandbox in listed.sandboxes):
+                    scope = pb.WorkspaceSelector(workspace=each.workspace)
+                    fields = {"name": each.name, "workspace_scope": scope, "allow_missing": True}
+                    last.callback(self.call, "DeleteSandbox", **fields)
 
 
 def eventually(condition: Callable[[], Any]) -> Any:

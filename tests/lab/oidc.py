@@ -24,7 +24,6 @@ import httpx
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from nacre.api import pb
 from nacre.sdk.connection import Connection
 from tests.lab.gateway import GatewayUser
 from tests.lab.network import Lab
@@ -188,14 +187,6 @@ class TeamGateway(GatewayUser):
             {more}
             """
         self.serve(self.settings)
-
-    def close(self) -> None:
-        with contextlib.ExitStack() as last:
-            last.callback(super().close)
-            everywhere = pb.WorkspaceSelector(all_workspaces=pb.AllWorkspaces())
-            for each in self.call("ListSandboxes", workspace_scope=everywhere).sandboxes:
-                scope = pb.WorkspaceSelector(workspace=each.metadata.workspace)
-                self.call("DeleteSandbox", name=each.metadata.name, workspace_scope=scope)
 
     def connect(self, token: str, workspace: str = "default") -> Connection:
         return Connection(self.url, token=token, workspace=workspace, environ=self.env)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import containers, gateway, mitm, prover, quarantine, rows
+from bench import containers, gateway, mitm, prover, quarantine, start, traffic
 from bench.rig import Rig
 from bench.rows import FULL, QUICK, Row
 from tests.lab import Lab, User, enter
@@ -18,7 +18,8 @@ from tests.lab.tools import SCRIPTS, find
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
-        *rows.MEASUREMENTS,
+        *start.MEASUREMENTS,
+        *traffic.MEASUREMENTS,
         prover.prover,
         gateway.gateway,
         quarantine.quarantine,

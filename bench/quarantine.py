@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench import nginx
-from bench.gateway import BWRAP, PAUSE
+from bench.gateway import PAUSE
 from bench.rig import POLICY, Rig
-from bench.rows import Effort, Row, milliseconds, take_turns
+from bench.rows import BWRAP, Effort, Row, milliseconds, take_turns
 from nacre.sdk import Client, Sandbox
 from tests.lab.gateway import GatewayUser, eventually
 

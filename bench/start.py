@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.rig import Rig
-from bench.rows import Effort, Row, compare, milliseconds, take_turns
+from bench.rows import BWRAP, Effort, Row, compare, milliseconds, take_turns
 
 GIT = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0"
 MAKEFILE = "program: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\n"
@@ -14,7 +14,7 @@ UNIT = '#include <stdio.h>\n#include <stdlib.h>\nint {}(void) {{ return puts(get
 
 def start(rig: Rig, effort: Effort) -> Iterator[Row]:
     commands = [
-        "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true",
+        BWRAP,
         shlex.join(rig.user.argv("--", "true")),
         shlex.join(rig.user.argv(*rig.flags, "--", "true")),
     ]

@@ -14,17 +14,19 @@ CONFIGURATION = """
 daemon off;
 master_process off;
 pid nginx.pid;
-events {{}}
+worker_rlimit_nofile 8192;
+events {{ worker_connections 8192; }}
 http {{
     client_body_temp_path tmp; proxy_temp_path tmp;
     fastcgi_temp_path tmp; scgi_temp_path tmp; uwsgi_temp_path tmp;
     keepalive_requests 100000000;
+    client_max_body_size 0;
     ssl_protocols TLSv1.3;
     ssl_certificate identity.pem;
     ssl_certificate_key identity.pem;
     upstream origin {{ server {origin}:443; keepalive 32; keepalive_requests 100000000; }}
     server {{
-        listen {address}:443 ssl http2;
+        listen {address}:443 ssl http2 backlog=4096;
         {site}
     }}
 }}
@@ -33,12 +35,20 @@ http {{
 UPSTREAM_SITE = """
     access_log off;
     if ($http_authorization != "Bearer {token}") {{ return 401; }}
-    location = /v1/small {{ default_type application/json; return 200 '{{"ok": true}}'; }}
+    location /v1/small {{ default_type application/json; return 200 '{{"ok": true}}'; }}
     location = /mcp {{
         default_type application/json;
         return 200 '{{"jsonrpc": "2.0", "id": 1, "result": {{"content": []}}}}';
     }}
     location /v1/files/ {{ alias {files}/; }}
+    location = /v1/upload {{  # takes the whole body before it answers, as `return` would not
+        client_body_buffer_size 256k;
+        proxy_pass https://origin/v1/small;
+        proxy_pass_request_body off;
+        proxy_http_version 1.1;
+        proxy_set_header Content-Length "";
+        proxy_ssl_protocols TLSv1.3;
+    }}
 """
 
 # The same jobs as the supervisor's: verify the upstream, match a rule, add the key, log.
@@ -46,7 +56,7 @@ PROXY_SITE = """
     access_log access.log;
     location / {{ return 403; }}
     location /v1/ {{
-        limit_except GET {{ deny all; }}
+        limit_except GET PUT {{ deny all; }}
         proxy_pass https://origin;
         proxy_http_version 1.1;
         proxy_set_header Connection "";
@@ -56,6 +66,8 @@ PROXY_SITE = """
         proxy_ssl_verify on;
         proxy_ssl_name {upstream};
         proxy_ssl_trusted_certificate {ca_file};
+        proxy_request_buffering off;
+        client_body_buffer_size 256k;
         proxy_buffering off;
         proxy_buffer_size 64k;
         proxy_busy_buffers_size 64k;

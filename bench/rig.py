@@ -62,17 +62,20 @@ class Rig:
         self.user = user
         self._lab = lab
         self.log = user.folder / "events.jsonl"
-        profile = user.folder / "profile.yaml"
-        profile.write_text(PROFILE)
+        self.profile = user.folder / "profile.yaml"
+        self.profile.write_text(PROFILE)
         user.env["BENCH_TOKEN"] = nginx.TOKEN
-        self.flags = ("--policy", user.policy(POLICY), "--provider", profile, "--log", self.log)
+        self.flags = self._flags(POLICY)
         self._lab_ca = lab.ca_file.read_text()
         (user.folder / "files").mkdir()
         nginx.start(nginx_program, lab, user)
 
-    def sandbox(self) -> Side:
+    def _flags(self, policy: str) -> tuple[str | Path, ...]:
+        return "--policy", self.user.policy(policy), "--provider", self.profile, "--log", self.log
+
+    def sandbox(self, policy: str = POLICY) -> Side:
         """A new sandbox. It also writes `ca.pem`, the two roots that both sides' clients load."""
-        side = Side(Shell(self.user, self.flags), f"https://{nginx.UPSTREAM}")
+        side = Side(Shell(self.user, self._flags(policy)), f"https://{nginx.UPSTREAM}")
         bundle = side.run('cat "$SSL_CERT_FILE"')
         roots = re.findall(r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n", bundle)
         ours = {pem for pem in roots if b"nacre" in ssl.PEM_cert_to_DER_cert(pem).lower()}
@@ -97,3 +100,4 @@ class Rig:
         with self.log.open() as events:
             if not any("http_request" in json.loads(line) for line in events):
                 raise RuntimeError("the supervisor logged no request")
+        self.log.write_text("")  # a kilobyte a request adds up

@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import json
+import resource
 import shutil
 import socket
 import sqlite3
 import ssl
+from pathlib import Path
 
 import pytest
 import yaml
@@ -82,6 +84,12 @@ def create(site, *flags, name="box"):
 
 def kinds(objects):
     return sorted(each["kind"] for each in objects)
+
+
+def is_stopped(init):
+    """Of the agent below that pid 1."""
+    (agent, *_) = Path(f"/proc/{init}/task/{init}/children").read_text().split()
+    return Path(f"/proc/{agent}/stat").read_text().rpartition(") ")[2].startswith("T")
 
 
 def keys_of(site, role):
@@ -200,7 +208,8 @@ def test_another_gateway_in_the_namespace_leaves_it_alone(box, lab, cluster):
     before = box.leftovers()
     with contextlib.closing(PodSite(lab, cluster, box.space)) as other:
         assert json.loads(other.ok("sandbox", "list", "-o", "json"))["sandboxes"] == []
-        other.ok("sandbox", "delete", "--all")
+        native = "sandbox", "create", "--no-keep", "--", "sh", "-c", "ulimit -n"
+        assert other.ok(*native).strip() == str(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     assert box.leftovers() == before and box.out("echo on") == "on\n"
 
 
@@ -252,6 +261,33 @@ def test_a_command_has_its_providers_files_its_output_and_its_status(site):
     eventually(lambda: kinds(site.space.get(KINDS)) == ["PersistentVolumeClaim"])
 
 
+def test_a_tripwire_is_told_though_its_pod_and_its_gateway_have_gone(site):
+    wired = site.policy(
+        {"version": 1, "quarantine": {"denial_burst": {"denials": 1, "seconds": 9}}}
+    )
+    script = "until [ -e go ]; do sleep 0.1; done; while :; do echo >>ticks; curl far.example; done"
+    site.ok(
+        "sandbox",
+        "create",
+        "--name=box",
+        "--detach",
+        *site.flags,
+        "--policy",
+        wired,
+        "--",
+        "sh",
+        "-c",
+        script,
+    )
+    site.kill()
+    (site.inner_work / "go").touch()
+    eventually(site.ticks)
+    eventually(lambda: is_stopped(site.processes()["init"]))
+    site.space.kubectl("delete", "pod", site.pod("workload")["metadata"]["name"])
+    eventually(lambda: "tripwire denial_burst" in site.ok("sandbox", "get", "box"))
+    assert "far.example" in site.ok("logs", "box")
+
+
 def test_a_cluster_that_enforces_nothing_is_refused_and_nothing_is_left(site):
     site.space.fence(False)
     made = create(site)
@@ -275,11 +311,12 @@ def test_the_fence_is_proved_at_each_start_in_each_direction(site):
     for rule, kind, breach in (
         ({"ports": [{"protocol": "UDP", "port": 5502}]}, "egress", "its supervisor over UDP\n"),
         ({"ports": [{"protocol": "TCP", "port": 5502}]}, "ingress", "the sandbox over TCP\n"),
+        ({"ports": [{"protocol": "UDP", "port": 53}]}, "egress", "name server answered"),
     ):
         allow(rule, kind)
         started = site.cli("sandbox", "start", "box")
         assert started.returncode != 0 and breach in started.stderr
-        assert started.stderr.count("reached") == 1
+        assert ", and the" not in started.stderr
         assert kinds(site.objects()) == ["PersistentVolumeClaim"]
     assert ran.read_text() == "\n"
 

@@ -59,7 +59,7 @@ class Api:
             import kr8s.asyncio
         except ImportError:
             raise DriverError(
-                "[kubernetes] needs: pip install 'nacre-sandbox[kubernetes]'"
+                "[kubernetes] needs the extra `kubernetes`: install Nacre with it"
             ) from None
         version, plural = KINDS[kind]
         try:

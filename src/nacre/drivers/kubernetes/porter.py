@@ -22,7 +22,7 @@ from nacre import __version__
 from nacre.channel.local import Channel
 from nacre.channel.message import Message
 from nacre.drivers.kubernetes import canary, places
-from nacre.drivers.kubernetes.wire import Door, Wire, context_for, end_on_sigterm
+from nacre.drivers.kubernetes.wire import Door, Wire, be_first_process, context_for
 from nacre.sandbox.loop import Loop
 from nacre.sandbox.peer import Peer
 
@@ -106,7 +106,7 @@ def _call_steward() -> socket.socket:
 
 
 def main(module: str) -> None:
-    end_on_sigterm()
+    be_first_process()
     run = importlib.import_module(module).run
     ours, theirs = Channel.pair()
     if os.fork() == 0:

@@ -18,7 +18,7 @@ from pathlib import Path
 from nacre.channel.local import Channel
 from nacre.channel.message import ChannelError, Message
 from nacre.drivers.kubernetes import canary, places
-from nacre.drivers.kubernetes.wire import Door, end_on_sigterm
+from nacre.drivers.kubernetes.wire import Door, be_first_process
 from nacre.drivers.spec import RUNTIME_FOLDER
 from nacre.sandbox.loop import Loop
 from nacre.sandbox.peer import Peer
@@ -65,7 +65,7 @@ class _Steward:
 
 
 def main() -> None:
-    end_on_sigterm()
+    be_first_process()
     if sys.argv[1:] == ["supply"]:
         return supply()
     _Steward(loop := Loop())

@@ -1,6 +1,7 @@
 """A channel between two pods: a bridge within mutual TLS. The caller says `hello` first."""
 
 import os
+import resource
 import signal
 import socket
 import ssl
@@ -97,6 +98,13 @@ def family_of(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def end_on_sigterm() -> None:
-    """A container's first process gets only the signals that it handles."""
+def be_first_process() -> None:
+    """Of a container. That gets only the signals that it handles, and may get few descriptors."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    allow_descriptors()
+
+
+def allow_descriptors() -> None:
+    """A wire takes one for each stream."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 import socket
 import sys
@@ -17,6 +18,7 @@ _ENTRY = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from nacre.drivers.zygote import main; main(sys.argv[2:])"
 )
+_DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)  # before the gateway raises its own
 _BIRTH_SECONDS = 60.0
 RESTOCK_SECONDS = 0.1  # by when the sandbox that took the last spare has started
 
@@ -117,6 +119,7 @@ class Zygote:
                 setsigdef=[signal.SIGTERM],
                 setsigmask=[],
             )
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, _DESCRIPTORS)
             self._process, self._link = Child(pid, os.pidfd_open(pid)), Link(ours.detach())
 
     async def fork(self) -> tuple[Child, Link]:
@@ -141,6 +144,7 @@ class Zygote:
         raise SandboxError("cannot start a process for the sandbox")
 
     async def close(self) -> None:
+        """Until the next `fork`, if there is one."""
         self._restocking.cancel()
         if self._spare:
             self._spare.close()

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from nacre import __version__
-from nacre.channel.message import ChannelError
 from nacre.drivers.kubernetes import status
 from nacre.drivers.kubernetes.api import Api, Object
 from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.kubernetes.pods import Cluster, Pods, Tell
+from nacre.drivers.kubernetes.wire import allow_descriptors
 from nacre.drivers.limits import Limits
 from nacre.drivers.spec import DriverError
 from nacre.gateway.runtime import pod_layout
-from nacre.gateway.runtime.contact import UNREACHED, Contact, Wires, answer
+from nacre.gateway.runtime.contact import UNREACHED, Contact, Wires
+from nacre.gateway.runtime.fence import prove_fence
 from nacre.gateway.runtime.folder import Folder, Run
 from nacre.gateway.runtime.grants import Grants
 from nacre.gateway.runtime.plan import Plan
@@ -25,10 +26,6 @@ from nacre.gateway.runtime.pod_supervision import PodSupervision, Reached, reach
 from nacre.gateway.runtime.supervision import Shared, Unfinished
 
 _LAST_EVENTS_SECONDS = 15.0
-_ADVICE = (
-    "  the cluster's network plugin must enforce NetworkPolicy, and no other policy in the "
-    "namespace may allow more for Nacre's pods"
-)
 
 
 class InCluster:
@@ -51,6 +48,7 @@ class InCluster:
         self._wires = Wires()
 
     async def open(self) -> None:
+        allow_descriptors()
         self._claimed = await self._cluster.having("PersistentVolumeClaim")
         self._placed = await self._cluster.having("NetworkPolicy", "Pod")
 
@@ -74,7 +72,7 @@ class InCluster:
         contact, workload, supervisor = await self._first_contact(pods, tell)
         with contextlib.ExitStack() as unless_built:
             unless_built.callback(contact.close)
-            await _prove_fence(contact, workload, supervisor)
+            await prove_fence(contact, workload, supervisor)
             image = (await contact.ask("describe")).get("image", dict)
             facts = msgspec.convert(image, pod_layout.Facts)
             run, argv, files, pid_1 = await asyncio.to_thread(
@@ -137,38 +135,3 @@ def _or_unfinished() -> Iterator[None]:
         yield
     except DriverError as error:
         raise Unfinished(str(error)) from None
-
-
-async def _prove_fence(contact: Contact, workload: Object, supervisor: Object) -> None:
-    """A cluster accepts a NetworkPolicy whether or not anything enforces it."""
-    addresses = [status.addresses(pod) for pod in (workload, supervisor)]
-    with contextlib.ExitStack() as held:
-        ends = [
-            held.enter_context(contextlib.closing(contact.link.open_stream(kind)))
-            for kind in ("canary", "own_canary")
-        ]
-
-        async def step(kind: str, given: list[list[str]]) -> list[list[str]]:
-            for end, each in zip(ends, given, strict=True):
-                end.send(kind, addresses=each)
-            try:
-                return [(await answer(end)).fields.get("through", []) for end in ends]
-            except (ChannelError, DriverError) as error:
-                raise DriverError(f"the network fence cannot be proved: {error}") from None
-
-        await step("listen", addresses)
-        out, into = await step("try", addresses[::-1])
-        at_workload, at_supervisor = await step("count", addresses)
-    breaches = [
-        f"{who} over {' and '.join(sorted(ways))}"
-        for who, ways in (
-            ("the sandbox reached a closed port of its supervisor", {*out, *at_supervisor}),
-            ("the supervisor reached a closed port of the sandbox", {*into, *at_workload}),
-        )
-        if ways
-    ]
-    if breaches:
-        raise DriverError(
-            "the sandbox's NetworkPolicy is not enforced, so its agent was not started: "
-            f"{', and '.join(breaches)}\n{_ADVICE}"
-        )

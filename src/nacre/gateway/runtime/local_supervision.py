@@ -12,10 +12,13 @@ from nacre.channel.link import Link, connect_to
 from nacre.channel.message import Message
 from nacre.gateway.runtime.children import Child
 from nacre.gateway.runtime.folder import Folder, Record
+from nacre.gateway.runtime.plan import SandboxError
 from nacre.gateway.runtime.supervision import Shared, Supervision
 
 _SETTLED_SECONDS = 1.0  # one that ends sooner is replaced after a growing pause
 _LONGEST_PAUSE = 5.0
+_LAUNCHER_SECONDS = 60.0  # the kernel may take long to end a large sandbox
+_SUPERVISOR_SECONDS = 5.0
 _log = logging.getLogger("nacre.gateway.runtime")
 
 
@@ -109,3 +112,32 @@ class LocalSupervision(Supervision):
                 await self._folder.store_spooled(self._shared.store)
             except Exception:
                 _log.exception("cannot replace the supervisor of %s", self._folder.id)
+
+
+async def end_processes(record: Record) -> None:
+    """A paused container's pid 1 can outlast SIGKILL, until its launcher has it removed."""
+    if init := Child.find(record.init):
+        init.signal(signal.SIGKILL)
+    await _terminate(record.launcher, _LAUNCHER_SECONDS)
+    if init:
+        await _await_end(init)
+    await _terminate(record.supervisor, _SUPERVISOR_SECONDS)
+
+
+async def _terminate(name: str, seconds: float) -> None:
+    if child := Child.find(name):
+        child.signal(signal.SIGTERM)
+        child.signal(signal.SIGCONT)
+        await child.end_within(seconds)
+
+
+async def _await_end(init: Child) -> None:
+    try:
+        async with asyncio.timeout(_LAUNCHER_SECONDS):
+            await init.ended.wait()
+    except TimeoutError:
+        raise SandboxError(
+            "the sandbox's processes do not end\n  if its container is paused, unpause it"
+        ) from None
+    finally:
+        init.close()

@@ -5,7 +5,6 @@ import contextlib
 import hmac
 import logging
 import os
-import signal
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, TypeVar
@@ -21,7 +20,7 @@ from nacre.gateway.runtime import launch
 from nacre.gateway.runtime.children import Child, Zygote
 from nacre.gateway.runtime.folder import ID, Folder, LastOutput, Record, Run
 from nacre.gateway.runtime.grants import Grants, compose
-from nacre.gateway.runtime.local_supervision import LocalSupervision
+from nacre.gateway.runtime.local_supervision import LocalSupervision, end_processes
 from nacre.gateway.runtime.plan import Answer, Gone, Plan, Refused, SandboxError, Store
 from nacre.gateway.runtime.prepare import Prepared, prepare
 from nacre.gateway.runtime.sandbox import Sandbox
@@ -40,8 +39,6 @@ T = TypeVar("T")
 
 _HELLO_SECONDS = 15.0
 _HELLO_BYTES = 1024
-_LAUNCHER_SECONDS = 60.0  # the kernel may take long to end a large sandbox
-_SUPERVISOR_SECONDS = 5.0
 _log = logging.getLogger("nacre.gateway.runtime")
 
 
@@ -75,6 +72,7 @@ class Runtime:
         self._cluster = InCluster(
             config, gateway_id, self._state, self._shared, self._keys(b"pods")
         )
+        await self._close_zygotes()  # most such gateways never need one
         await self._cluster.open()
 
     async def close(self, abandoned: bool = False) -> None:
@@ -86,7 +84,10 @@ class Runtime:
         await asyncio.gather(self._accepting, *self._links, return_exceptions=True)
         self._listener.close()
         await asyncio.gather(*map(self._release, list(self._live)))
-        await asyncio.gather(*map(_end_processes, lost))
+        await asyncio.gather(*map(end_processes, lost))
+        await self._close_zygotes()
+
+    async def _close_zygotes(self) -> None:
         zygotes = (*self._launchers.values(), self._shared.zygote)
         await asyncio.gather(*(zygote.close() for zygote in zygotes))
 
@@ -272,7 +273,7 @@ class Runtime:
     async def _stop(self, folder: Folder) -> None:
         """From the record alone, so that it is the same after a crash."""
         await self._release(folder.id)
-        await _end_processes(folder.read())
+        await end_processes(folder.read())
         if self._cluster:
             await self._cluster.stop(folder)
         try:
@@ -315,35 +316,6 @@ class Runtime:
 
     def _keys(self, purpose: bytes) -> Callable[[str], bytes]:
         return lambda sandbox_id: hmac.digest(self._key(sandbox_id), purpose, "sha256")
-
-
-async def _end_processes(record: Record) -> None:
-    """A paused container's pid 1 can outlast SIGKILL, until its launcher has it removed."""
-    if init := Child.find(record.init):
-        init.signal(signal.SIGKILL)
-    await _terminate(record.launcher, _LAUNCHER_SECONDS)
-    if init:
-        await _await_end(init)
-    await _terminate(record.supervisor, _SUPERVISOR_SECONDS)
-
-
-async def _terminate(name: str, seconds: float) -> None:
-    if child := Child.find(name):
-        child.signal(signal.SIGTERM)
-        child.signal(signal.SIGCONT)
-        await child.end_within(seconds)
-
-
-async def _await_end(init: Child) -> None:
-    try:
-        async with asyncio.timeout(_LAUNCHER_SECONDS):
-            await init.ended.wait()
-    except TimeoutError:
-        raise SandboxError(
-            "the sandbox's processes do not end\n  if its container is paused, unpause it"
-        ) from None
-    finally:
-        init.close()
 
 
 def _limits(plan: Plan) -> Limits:

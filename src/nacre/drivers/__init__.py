@@ -1,7 +1,7 @@
 """A driver places a sandbox, wires the channel to its pid 1 and builds the fence. Nothing else.
 
-`table` lists them. Each is a package with a `launcher`, whose `run(channel)` gets a process of its
-own, with no secret and no environment:
+`table` lists them. `kubernetes` describes itself. Each other is a package with a `launcher`, whose
+`run(channel)` gets a process of its own, with no secret and no environment:
 
     ← layout: a `Spec` as `native.layout` words it, and what `table.more_layout` adds
     → failed(errno, detail), with nothing left behind; or else

@@ -4,6 +4,9 @@
 `prepare`d into what cannot. `launch` has it built by one of the `children`, and its `folder`
 records that. A running `sandbox` has a `supervision`, a `process` for each command, and
 `transfers`.
+
+Pods take another way. `cluster` has them made to a `pod_layout`, makes `contact`, and proves the
+`fence`. Their supervision is a `pod_supervision`, as any other's is a `local_supervision`.
 """
 
 from nacre.gateway.runtime.plan import (

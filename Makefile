@@ -47,8 +47,9 @@ format: $(BIN)/nacre ## Fix what ruff can fix
 demo: $(BIN)/nacre ## Show a sandbox at work, offline
 	@$(BIN)/python -m examples.demo
 
-bench: $(BIN)/nacre ## Compare with bubblewrap, nginx and mitmproxy; ARGS=--help lists the options
+bench: $(BIN)/nacre ## Compare with other sandboxes and proxies; ARGS=--help lists the options
 	@scripts/mitmproxy
+	@scripts/peers
 	@$(BIN)/python -m bench $(ARGS)
 
 constraints: $(BIN)/nacre ## Pin the versions that are in .venv now

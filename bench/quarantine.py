@@ -68,6 +68,6 @@ def quarantine(rig: Rig, effort: Effort) -> Iterator[Row]:
 
         contestants = peer, partial(delay, "trip"), partial(delay, "wait")
         take_turns(1, *contestants)
-        theirs, *ours = take_turns(effort.short_rounds, *contestants)
+        theirs, *ours = take_turns(effort.long_rounds * 3, *contestants)
     for subject, figure in zip(("tripping request", "SDK call"), ours, strict=True):
         yield Row(f"Quarantine: {subject} to frozen", "ms", figure, theirs, "bubblewrap", at_most=1)

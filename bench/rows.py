@@ -6,14 +6,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from bench.rig import Rig, Side
+from bench.rig import Side
 
 BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true"
-AUTHORIZATION = '-H "Authorization: Bearer $BENCH_TOKEN"'
-CURL = f"curl -fsS --http1.1 --cacert ca.pem {AUTHORIZATION} -o /dev/null"
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,10 @@ class Row:
     at_least: float | None = None
 
 
+def figure(value: float, unit: str) -> str:
+    return f"{value:,.{0 if value >= 100 else 1}f} {unit}".rstrip()
+
+
 def take_turns(rounds: int, *contestants: Callable[[], float]) -> list[float]:
     """The median for each contestant. The order is reversed every round."""
     samples: list[list[float]] = [[] for _ in contestants]
@@ -49,19 +50,6 @@ def take_turns(rounds: int, *contestants: Callable[[], float]) -> list[float]:
             results.append(measure())
         turns.reverse()
     return [statistics.median(results) for results in samples]
-
-
-def compare(
-    rig: Rig, rounds: int, measure: Callable[[Side], float], peer: str = "nginx"
-) -> list[float]:
-    """Medians inside a sandbox and outside, each side having fetched once to warm up."""
-    sides = rig.sandbox(), rig.outside(peer)
-    with sides[0].shell, sides[1].shell:
-        for side in sides:
-            side.run(f"{CURL} {side.url}/v1/small")
-        medians = take_turns(rounds, *(partial(measure, side) for side in sides))
-    rig.check_log()
-    return medians
 
 
 def milliseconds(side: Side, command: str) -> float:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.rig import Rig
-from bench.rows import BWRAP, Effort, Row, compare, milliseconds, take_turns
+from bench.rows import BWRAP, Effort, Row, milliseconds, take_turns
+from bench.traffic import compare
 
 GIT = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0"
 MAKEFILE = "program: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\n"

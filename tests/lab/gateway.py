@@ -94,6 +94,7 @@ class GatewayUser(User):
 
     def close(self) -> None:
         """Deletes every sandbox, and ends the gateway."""
+        (self.folder_of_state / "needs-settings").unlink(missing_ok=True)  # or none would start
         with contextlib.ExitStack() as last:
             last.callback(super().close)
             if any((self.folder_of_state / n).exists() for n in ("gateway.db", "database.json")):

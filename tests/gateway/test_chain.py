@@ -10,6 +10,7 @@ import pytest
 from nacre.audit.event import Event, Flow
 from nacre.audit.ocsf import Records
 from nacre.gateway.events.chain import ROWS, Chains
+from nacre.gateway.events.intake import Intake
 from nacre.gateway.policies.history import History
 from nacre.gateway.store import Store
 from nacre.gateway.store.database import Database
@@ -32,7 +33,7 @@ class Log:
         return asyncio.run(self.database.write(lambda connection: work(connection, *args)))
 
     def add(self, count, sandbox="a"):
-        batch = [self.records.next(EVENT, 1000) for _ in range(count)]
+        batch = [json.loads(self.records.next(EVENT, 1000)) for _ in range(count)]
         self.do(self.chains.append, sandbox, "first", batch)
         return batch
 
@@ -58,10 +59,10 @@ def log(place):
 def test_a_batch_that_comes_again_is_stored_once(log):
     batch = log.add(5)
     restarted = Chains(b"k" * 32, LIMIT)
-    overlapping = [*batch[3:], log.records.next(EVENT, 1000)]
+    overlapping = [*batch[3:], json.loads(log.records.next(EVENT, 1000))]
     assert log.do(restarted.append, "a", "first", batch) == ([], 0)
     assert len(log.do(restarted.append, "a", "first", overlapping)[0]) == 1
-    log.do(restarted.append, "a", "second", [Records("second").next(EVENT, 1000)])
+    log.do(restarted.append, "a", "second", [json.loads(Records("second").next(EVENT, 1000))])
     assert log.do(restarted.append, "a", "first", overlapping) == ([], 0)
     uids = [
         json.loads(body)["metadata"]["uid"]
@@ -154,7 +155,7 @@ def test_a_trimmed_log_verifies_under_a_new_key_alone_and_goes_on(log):
 
 
 def test_any_text_comes_back_as_it_was_stored(log):
-    record = log.records.next(EVENT, 2**45) | {"message": 'é \\x00 \\ " \0 %s'}
+    record = json.loads(log.records.next(EVENT, 2**45)) | {"message": 'é \\x00 \\ " \0 %s'}
     [line], _ = log.do(log.chains.append, "a", "first", [record])
     [row] = log.do(lambda connection: connection.execute(ROWS, {"of": "a"}).all())
     assert (row.body, row.time) == (line.encode(), record["time"])
@@ -168,8 +169,23 @@ def test_a_forged_size_does_not_make_the_gateway_trim(log):
     assert log.sql("SELECT count(*) FROM events") == [(21,)]
 
 
+def test_batches_that_wait_share_a_commit_and_a_malformed_one_fails_alone(log):
+    store, commits = Store(log.database), []
+    store.write = lambda work: commits.append(work) or log.database.write(work)
+    intake, batch = Intake(store, log.chains), log.add(2)
+
+    async def together(*batches):
+        return await asyncio.gather(*(intake.append(*b) for b in batches), return_exceptions=True)
+
+    results = asyncio.run(together(("a", "second", batch), ("b", "second", batch[:1])))
+    assert [len(lines) for lines, _ in results] == [2, 1] and len(commits) == 1
+    good, bad = asyncio.run(together(("a", "third", batch), ("b", "third", [*batch, {}])))
+    assert len(good[0]) == 2 and isinstance(bad, KeyError)
+    assert [(head.last, problems) for head, problems in map(log.verify, "ab")] == [(6, []), (1, [])]
+
+
 def test_drops_are_counted_once(log):
-    batch = [log.records.dropped(41, 1000), log.records.dropped(1, 1000)]
+    batch = [json.loads(log.records.dropped(count, 1000)) for count in (41, 1)]
     assert [log.do(log.chains.append, "a", "first", batch)[1] for _ in range(2)] == [42, 0]
     assert log.verify()[0].dropped == 42
 

@@ -29,8 +29,11 @@ _OF = bindparam("of", type_=Text)
 _HEAD = select(Utf8(event_heads.c.body), event_heads.c.seal).filter_by(sandbox=_OF)
 _DELETE_HEAD = delete(event_heads).filter_by(sandbox=_OF)
 _DELETE_ROWS = delete(events).filter_by(sandbox=_OF)
+_DELETE_BEYOND = _DELETE_ROWS.where(events.c.position > bindparam("last"))
+_UPDATE_HEAD = update(event_heads).filter_by(sandbox=_OF)
+_INSERT_HEAD, _INSERT_ROWS = insert(event_heads), insert(events)
 _TOTAL = select(func.sum(event_heads.c.size))
-_SIZES = select(event_heads.c.sandbox, event_heads.c.size)
+_HEADS = select(event_heads.c.sandbox, event_heads.c.size, *_HEAD.selected_columns)
 _EXISTS = select(records.c.name).filter_by(parent=_OF).limit(1)
 # Read as bytes, since an edit need not leave valid text.
 ROWS = select(
@@ -72,7 +75,10 @@ class Chains:
         connection.execute(_DELETE_HEAD, {"of": sandbox})
 
     def head(self, connection: Connection, sandbox: str) -> Head:
-        if row := connection.execute(_HEAD, {"of": sandbox}).first():
+        return self._opened(connection, sandbox, connection.execute(_HEAD, {"of": sandbox}).first())
+
+    def _opened(self, connection: Connection, sandbox: str, row: Sequence[Any] | None) -> Head:
+        if row:
             body, seal = row
             if seal == self._mac("head", sandbox, body):
                 return msgspec.json.decode(body, type=Head)
@@ -113,10 +119,10 @@ class Chains:
             row = dict(zip(("position", "time", "source", "severity"), facts, strict=True))
             rows.append(row | {"sandbox": sandbox, "body": body.decode(), "link": head.link})
         if rows:
-            beyond = _DELETE_ROWS.where(events.c.position > head.last - len(rows))
-            if connection.execute(beyond, {"of": sandbox}).rowcount:
-                _note(head, f"events were added after event {head.last - len(rows)}")
-            connection.execute(insert(events), rows)
+            last = head.last - len(rows)
+            if connection.execute(_DELETE_BEYOND, {"of": sandbox, "last": last}).rowcount:
+                _note(head, f"events were added after event {last}")
+            connection.execute(_INSERT_ROWS, rows)
             head.dropped += dropped
             head.seen = dict(list(head.seen.items())[-_EPOCHS:])
             self._save(connection, head)
@@ -166,14 +172,16 @@ class Chains:
             return
         # The size column is not sealed, so the sizes that decide on a loss are those in the heads.
         heads = []
-        for sandbox, claimed in connection.execute(_SIZES).all():
-            heads.append(head := self.head(connection, sandbox))
+        for sandbox, claimed, *row in connection.execute(_HEADS).all():
+            heads.append(head := self._opened(connection, sandbox, row))
             if claimed != head.size:
                 self._save(connection, head)
-        step = min(self.limit // _TRIM_SHARE, _TRIM_BYTES)
-        while (excess := sum(head.size for head in heads) - self.limit) > 0:
+        if sum(head.size for head in heads) <= self.limit:
+            return
+        goal = self.limit - min(self.limit // _TRIM_SHARE, _TRIM_BYTES)
+        while (excess := sum(head.size for head in heads) - goal) > 0:
             head = max(heads, key=lambda head: head.size)
-            keep = head.size - min(excess + step, max(head.size // 4, step))
+            keep = head.size - min(excess, head.size // 4)
             for position, link, size, problem in self._walk(connection, head):
                 _note(head, problem)
                 head.trimmed, head.anchor, head.size = position, link, head.size - size
@@ -187,11 +195,10 @@ class Chains:
 
     def _save(self, connection: Connection, head: Head) -> None:
         body = msgspec.json.encode(head)
-        row = {"sandbox": head.sandbox, "size": head.size, "body": body.decode()}
-        connection.execute(_DELETE_HEAD, {"of": head.sandbox})
-        connection.execute(
-            insert(event_heads), row | {"seal": self._mac("head", head.sandbox, body)}
-        )
+        seal = self._mac("head", head.sandbox, body)
+        row = {"size": head.size, "body": body.decode(), "seal": seal}
+        if not connection.execute(_UPDATE_HEAD, row | {"of": head.sandbox}).rowcount:
+            connection.execute(_INSERT_HEAD, row | {"sandbox": head.sandbox})
 
     def _mac(self, what: str, facts: object, body: bytes) -> str:
         text = msgspec.json.encode((what, facts)) + body

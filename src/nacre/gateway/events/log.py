@@ -14,6 +14,7 @@ from nacre.audit.gateway import Kind, gateway_record
 from nacre.audit.ocsf import OTHER
 from nacre.gateway import settings
 from nacre.gateway.events.chain import CHAIN_KEY, GATEWAY, ROWS, Chains, Head
+from nacre.gateway.events.intake import Intake
 from nacre.gateway.store import Change, Record
 from nacre.gateway.store.tables import event_heads, events
 
@@ -56,6 +57,7 @@ class Events:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._chains = Chains(gateway.cipher.derive(CHAIN_KEY), Limit().size)
+        self._intake = Intake(gateway.store, self._chains)
         self._followers: dict[asyncio.Event, str] = {}
         self.stored = 0  # from supervisors, since the gateway started
         self.dropped = 0
@@ -117,9 +119,7 @@ class Events:
     async def store(self, sandbox_id: str, epoch: str, records: list[dict[str, Any]]) -> None:
         """A supervisor's events. They are on the disk when this returns."""
         store = self._gateway.store
-        lines, dropped = await store.write(
-            lambda connection: self._chains.append(connection, sandbox_id, epoch, records)
-        )
+        lines, dropped = await self._intake.append(sandbox_id, epoch, records)
         self.stored += len(lines)
         self.dropped += dropped
         self._wake(sandbox_id)

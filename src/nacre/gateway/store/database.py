@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, Select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from nacre.gateway.errors import SetupError, Unavailable
@@ -40,6 +40,7 @@ class _Backend(Protocol):
     def lost(self) -> bool: ...
     def failure(self, error: DBAPIError) -> Unavailable: ...
     def compact(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Database:
@@ -65,6 +66,12 @@ class Database:
         job = self._readers.submit(self._transact, self._backend.reader, work, time.monotonic())
         return await asyncio.wrap_future(job)
 
+    async def look_up(self, query: Select[str], values: Mapping[str, str]) -> list[str]:
+        """One column, by a query that is a constant and that an index answers."""
+        if isinstance(self._backend, Sqlite):
+            return self._backend.look_up(query, values)
+        return await self.read(lambda connection: list(connection.scalars(query, values)))
+
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on the writing thread, all or nothing. On return it is on the disk."""
         job = self._writer.submit(self._transact, self._backend.writer, work, time.monotonic())
@@ -85,8 +92,7 @@ class Database:
     def close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()
-        self._backend.reader.dispose()
-        self._backend.writer.dispose()
+        self._backend.close()
 
     def _transact(self, engine: Engine, work: Callable[[Connection], T], asked: float) -> T:
         if engine in self._cut and asked < self._cut[engine][0]:
@@ -112,14 +118,14 @@ def snapshot(place: Place, work: Callable[[Connection], T]) -> T:
     except DBAPIError as error:
         raise _explained(backend, error) from None
     finally:
-        backend.reader.dispose()
+        backend.close()
 
 
 def _backend(place: Place) -> _Backend:
     if isinstance(place, Path):
         return Sqlite(place, _READERS)
     if not find_spec("psycopg"):
-        raise SetupError("PostgreSQL needs psycopg: pip install 'nacre-sandbox[postgres]'")
+        raise SetupError("PostgreSQL needs the extra `postgres`: install Nacre with it")
     from nacre.gateway.store.postgres import Postgres
 
     return Postgres(place, _READERS)

@@ -92,6 +92,10 @@ class Postgres:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql("VACUUM FULL records")
 
+    def close(self) -> None:
+        self.reader.dispose()
+        self.writer.dispose()
+
     def _connect(self, holding: bool) -> _Bounded:
         options: dict[str, Any] = self._options
         connection = _Bounded.connect(autocommit=True, **options)

@@ -44,6 +44,8 @@ _KEY_NAMES = ("at_kind", "at_workspace", "at_parent", "at_name")
 _AT = and_(*(records.c[name.removeprefix("at_")] == bindparam(name) for name in _KEY_NAMES))
 _AS_READ = and_(_AT, records.c.version == bindparam("was"))
 _GET = select(records.c.body).where(_AT)
+_EVERYWHERE = select(records.c.body).filter_by(kind=bindparam("kind"), parent=bindparam("parent"))
+_IN_WORKSPACE = _EVERYWHERE.filter_by(workspace=bindparam("workspace"))
 _INSERT = insert(records)
 _UPDATE = update(records).where(_AS_READ)
 _DELETE = delete(records).where(_AS_READ)
@@ -70,25 +72,23 @@ class Store(View):
     def __init__(self, database: Database) -> None:
         self.read = database.read
         self.write = database.write
+        self._look_up = database.look_up
 
     async def get(self, kind: type[R], workspace: str, name: str, parent: str = "") -> R | None:
         if not _storable(workspace, parent, name):
             return None
         at = dict(zip(_KEY_NAMES, (kind.kind, workspace, parent, name), strict=True))
-        body = await self.read(lambda connection: connection.scalar(_GET, at))
-        return None if body is None else msgspec.json.decode(body, type=kind)
+        found = await self._look_up(_GET, at)
+        return msgspec.json.decode(found[0], type=kind) if found else None
 
     async def all(self, kind: type[R], workspace: str | None, parent: str = "") -> list[R]:
         if not _storable(workspace or "", parent):
             return []
-        query = select(records.c.body).filter_by(kind=kind.kind, parent=parent)
+        query, at = _EVERYWHERE, {"kind": kind.kind, "parent": parent}
         if workspace is not None:
-            query = query.filter_by(workspace=workspace)
-
-        def load(connection: Connection) -> list[R]:
-            return [msgspec.json.decode(body, type=kind) for body in connection.scalars(query)]
-
-        return sorted(await self.read(load), key=age)
+            query, at = _IN_WORKSPACE, at | {"workspace": workspace}
+        found = await self._look_up(query, at)
+        return sorted((msgspec.json.decode(body, type=kind) for body in found), key=age)
 
     def change(self) -> "Change":
         return Change(self)

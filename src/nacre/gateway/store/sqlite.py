@@ -1,20 +1,24 @@
 """A database in one file. The lock on the gateway's folder keeps a second gateway out."""
 
 import contextlib
+import functools
 import os
 import sqlite3
+from collections.abc import Mapping
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Select, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from nacre.gateway.errors import Unavailable
 
+_FAILED = "the gateway's database failed"
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # in WAL mode, anything less can lose a commit with the power
     "journal_size_limit = 4194304",
 )
+_text = functools.cache(str)  # of a query
 
 
 class Sqlite:
@@ -27,6 +31,18 @@ class Sqlite:
         self.writer = self.reader = create_engine(url, hide_parameters=True, pool_size=readers + 1)
         event.listen(self.writer, "connect", _prepare)
         event.listen(self.writer, "begin", _begin)
+        self._direct = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+
+    def look_up(self, query: Select[str], values: Mapping[str, str]) -> list[str]:
+        """On the caller's thread: it waits for no writer, and takes a tenth of a thread's turn."""
+        try:
+            return [text for (text,) in self._direct.execute(_text(query), values)]
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"{_FAILED}: {error}") from None
+
+    def close(self) -> None:
+        self._direct.close()
+        self.writer.dispose()
 
     def take(self, connection: Connection) -> None:
         pass
@@ -39,7 +55,7 @@ class Sqlite:
             return isinstance(error, FileNotFoundError)
 
     def failure(self, error: DBAPIError) -> Unavailable:
-        return Unavailable(f"the gateway's database failed: {error.orig}")
+        return Unavailable(f"{_FAILED}: {error.orig}")
 
     def compact(self) -> None:
         with contextlib.closing(self.writer.raw_connection()) as connection:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -166,7 +167,7 @@ def test_what_else_is_needed_is_named(postgres, monkeypatch):
     with pytest.raises(SetupError, match="needs the encoding UTF8"):
         Database(postgres.fresh("ENCODING LATIN1 TEMPLATE template0"))
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(SetupError, match=r"nacre-sandbox\[postgres\]"):
+    with pytest.raises(SetupError, match="the extra `postgres`"):
         Database(postgres.url("postgres"))
 
 
@@ -232,6 +233,42 @@ def test_an_outage_is_reported_and_heals(fragile, fresh_gateway):
     eventually(lambda: phase() == pb.SANDBOX_PHASE_ERROR)
     assert user.run_in("steady", "echo", "here").stdout == "here\n"
     assert process.poll() is None and PASSWORD not in user.log.read_text()
+
+
+def test_a_create_whose_commit_is_cut_off_starts_or_leaves_nothing(fragile, fresh_gateway):
+    def stall(standby):
+        """A commit is made, and its answer waits for a standby that there is not."""
+        fragile.sql(f"ALTER SYSTEM SET synchronous_standby_names = '{standby}'")
+        fragile.sql("SELECT pg_reload_conf()")
+
+    def cut_once_made():
+        waiting = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = "
+        eventually(lambda: fragile.sql(waiting + "'SyncRep'"))
+        stall("")
+
+    user, url = fresh_gateway, fragile.fresh()
+    user.serve(settings(user, "", url=url))
+    sql(
+        url,
+        """CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60); END';
+        CREATE TRIGGER cut AFTER INSERT ON records EXECUTE FUNCTION cut()""",
+    )
+    with pytest.raises(NacreError, match="not available"):
+        user.create("unmade")
+    sql(url, "DROP TRIGGER cut ON records")
+    user.create("unmade")
+
+    stall("absent")
+    threading.Thread(target=cut_once_made, daemon=True).start()
+    with pytest.raises(NacreError, match="not available"):
+        for number in itertools.count():  # until the server has taken the setting
+            user.create(name := f"made{number}")
+    phase = lambda: user.call("GetSandbox", name=name).sandbox.status.phase  # noqa: E731
+    eventually(lambda: phase() == pb.SANDBOX_PHASE_READY)
+    assert user.run_in(name, "echo", "here").stdout == "here\n"
+    with pytest.raises(NacreError, match="already exists"):
+        user.create(name)
 
 
 def command_lines():

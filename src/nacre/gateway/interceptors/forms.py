@@ -14,7 +14,6 @@ from nacre.gateway import settings
 from nacre.gateway.errors import Invalid
 from nacre.gateway.interceptors import documents, policies
 from nacre.gateway.interceptors.documents import Failure, Json, copy_of, document
-from nacre.gateway.sandboxes.family import descendants
 from nacre.gateway.sandboxes.record import SandboxRecord
 from nacre.policy.model import Policy, PolicyError
 from nacre.providers.load import parse_profile
@@ -157,7 +156,7 @@ class Delete(Form):
         """Its subagents go with it."""
         store, scope = self.gateway.store, self.request.workspace_scope
         sandbox = await store.get(SandboxRecord, scope.workspace, self.request.name)
-        below = await descendants(store, [sandbox] if sandbox else [])
+        below = await self.gateway.sandboxes.descendants(store, [sandbox] if sandbox else [])
         deletions = (pb.DeleteSandboxRequest(workspace_scope=scope, name=b.name) for b in below)
         return [Fixed(self.gateway, self.method, deletion) for deletion in deletions]
 

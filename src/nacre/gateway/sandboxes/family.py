@@ -1,7 +1,5 @@
 """Subagents: who is above and below whom. A parent is older than its children and outlives them."""
 
-from collections.abc import Iterable
-
 from nacre.gateway.errors import FailedPrecondition
 from nacre.gateway.sandboxes.record import Phase, SandboxRecord
 from nacre.gateway.store import View
@@ -15,19 +13,6 @@ async def ancestors(view: View, sandbox: SandboxRecord) -> list[SandboxRecord]:
         return []
     parent = await view.require(SandboxRecord, sandbox.workspace, sandbox.spec.parent)
     return [parent, *await ancestors(view, parent)]
-
-
-async def descendants(view: View, sandboxes: Iterable[SandboxRecord]) -> list[SandboxRecord]:
-    """Each after its parent, and none of `sandboxes` themselves."""
-    seen, found = {(each.workspace, each.name) for each in sandboxes}, list[SandboxRecord]()
-    everyone = await view.all(SandboxRecord, None) if seen else []
-    for _ in range(MAX_DEPTH):
-        for each in everyone:
-            at = each.workspace, each.name
-            if (each.workspace, each.spec.parent) in seen and at not in seen:
-                seen.add(at)
-                found.append(each)
-    return found
 
 
 async def check_parent(view: View, child: SandboxRecord) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,15 @@ from nacre.drivers.spec import DriverError
 from nacre.gateway.boundaries.limits import Exceeded, Limits
 from nacre.gateway.boundaries.record import boundaries_of
 from nacre.gateway.errors import AlreadyExists, NotFound, SetupError
+from nacre.gateway.requests import qualified
 from nacre.gateway.runtime.grants import compose
-from nacre.gateway.sandboxes.family import check_parent, descendants
+from nacre.gateway.sandboxes.family import check_parent
 from nacre.gateway.sandboxes.life import Life
 from nacre.gateway.sandboxes.plans import Outcome, Planned, Rollout, planned
 from nacre.gateway.sandboxes.quarantine import quarantine
 from nacre.gateway.sandboxes.record import GatewayId, Phase, SandboxRecord
 from nacre.gateway.store import Change, View
+from nacre.gateway.store.database import Unreachable
 from nacre.policy.model import Policy, PolicyError, Problem
 from nacre.policy.report import quoted
 from nacre.prover.subject import Subject, effective
@@ -35,6 +38,7 @@ class Sandboxes:
         self.limits = Limits(gateway)
         self._lives: dict[tuple[str, str], Life] = {}
         self._by_id: dict[str, Life] = {}
+        self._below: defaultdict[tuple[str, str], dict[str, Life]] = defaultdict(dict)  # by parent
         self._recovery: asyncio.Task[object] | None = None
 
     async def open(self) -> None:
@@ -78,11 +82,18 @@ class Sandboxes:
         raise NotFound("the sandbox was deleted")
 
     def children(self, parent: Life) -> list[Life]:
-        return [
-            life
-            for life in self._lives.values()
-            if (life.workspace, life.journal.last.spec.parent) == (parent.workspace, parent.name)
-        ]
+        return list(self._below.get((parent.workspace, parent.name), {}).values())
+
+    async def descendants(self, view: View, above: Iterable[SandboxRecord]) -> list[SandboxRecord]:
+        """Each after its parent, and none of `above` themselves."""
+        family = list(above)
+        given = {each.id for each in family}
+        for parent in family:  # which grows
+            for life in list(self._below.get((parent.workspace, parent.name), {}).values()):
+                child = await view.get(SandboxRecord, life.workspace, life.name)
+                if child and child.id == life.id and child.id not in given:
+                    family.append(child)
+        return [each for each in family if each.id not in given]
 
     def running(self, sandbox: SandboxRecord) -> bool:
         return sandbox.status.phase in (Phase.READY, Phase.SUSPENDED)
@@ -94,7 +105,7 @@ class Sandboxes:
         gateway = self._gateway
 
         async def draft() -> tuple[Change, SandboxRecord, Planned, list[str]]:
-            if (record.workspace, record.name) in self._lives:
+            if (known := self._lives.get((record.workspace, record.name))) and await known.exists():
                 raise AlreadyExists(f"sandbox '{record.name}' already exists")
             await check_parent(gateway.store, record)
             await gateway.tenancy.quotas.admit_sandbox(record, new=True)
@@ -114,7 +125,11 @@ class Sandboxes:
             await draft()  # proofs are remembered, so the lock need not wait for them
         async with gateway.lock:
             change, new, first, warnings = await draft()
-            await change.commit()
+            try:
+                await change.commit()
+            except Unreachable:
+                self._add(new).doubt()
+                raise
             life = self._add(new)
             return life, life.spawn(life.provision(first)), warnings
 
@@ -141,11 +156,12 @@ class Sandboxes:
         sandboxes = [each for each in sandboxes if each.status.phase != Phase.DELETING]
         if check:
             await self.limits.admit_global(change)
+        ids = [each.id for each in sandboxes]
         for sandbox in sandboxes if check else ():
             try:
                 changed = await change.require(SandboxRecord, sandbox.workspace, sandbox.name)
                 await self.effective(change, changed)
-                await self.limits.admit_change(change, changed, [each.id for each in sandboxes])
+                await self.limits.admit_change(change, changed, ids)
             except Exceeded:
                 before = await self.require(sandbox.workspace, sandbox.name)
                 if not set(changed.providers) < set(before.providers):
@@ -154,9 +170,10 @@ class Sandboxes:
             except PolicyError as error:
                 if len(sandboxes) == 1:
                     raise
-                where = Problem(error.problems[0].origin, "", f"found in sandbox '{sandbox.name}'")
+                name = qualified(sandbox.workspace, sandbox.name)
+                where = Problem(error.problems[0].origin, "", f"found in sandbox '{name}'")
                 raise PolicyError(*error.problems, where) from None
-        below = await descendants(change, sandboxes)
+        below = await self.descendants(change, sandboxes)
         await change.commit()
         return self.push([*sandboxes, *below])
 
@@ -178,9 +195,16 @@ class Sandboxes:
                 await asyncio.shield(self._gateway.spawn(work))
 
     def forget(self, life: Life) -> None:
-        del self._lives[life.workspace, life.name], self._by_id[life.id]
+        if self._by_id.pop(life.id, None):
+            del self._lives[life.workspace, life.name]
+            siblings = self._below[place := (life.workspace, life.journal.last.spec.parent)]
+            del siblings[life.id]
+            if not siblings:
+                del self._below[place]
 
     def _add(self, record: SandboxRecord) -> Life:
+        if unstored := self._lives.get((record.workspace, record.name)):
+            self.forget(unstored)
         life = self._lives[record.workspace, record.name] = Life(self._gateway, record)
-        self._by_id[life.id] = life
+        self._by_id[life.id] = self._below[life.workspace, record.spec.parent][life.id] = life
         return life

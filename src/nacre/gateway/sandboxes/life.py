@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nacre.api.placing import NOT_STARTED
 from nacre.gateway.boundaries.limits import Exceeded
-from nacre.gateway.errors import FailedPrecondition, Refusal
+from nacre.gateway.errors import FailedPrecondition, NotFound, Refusal
 from nacre.gateway.runtime import NotStarted, Plan, Sandbox, SandboxError
 from nacre.gateway.runtime.folder import LastOutput
 from nacre.gateway.runtime.supervision import Unfinished
@@ -78,10 +78,22 @@ class Life:
         elif self._mending is task:
             self._mending = None
 
+    def doubt(self) -> None:
+        """The commit that creates it was cut off. It starts if that turns out to have been made."""
+        self._mending = self.spawn(self._mend())
+
+    async def exists(self) -> bool:
+        await self._gateway.store.write(lambda _: None)  # after which no earlier write is in doubt
+        try:
+            return bool(await self.journal.record())
+        except NotFound:
+            return False
+
     async def _mend(self) -> None:
         await asyncio.sleep(_MEND_SECONDS)
         async with self._turn:
-            await self.journal.record()  # until the database is back, all stays as it is
+            if not await self.exists():  # until the database is back, all stays as it is
+                return self._gateway.sandboxes.forget(self)
             self._unwatch()
             self.box = None
         await self.recover()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nacre.gateway.errors import FailedPrecondition
 from nacre.gateway.requests import qualified
-from nacre.gateway.sandboxes.family import ancestors, descendants
+from nacre.gateway.sandboxes.family import ancestors
 from nacre.gateway.sandboxes.life import Life
 from nacre.gateway.sandboxes.plans import Rollout
 from nacre.gateway.sandboxes.record import Phase, Quarantine, SandboxRecord
@@ -27,7 +27,7 @@ async def quarantine(gateway: "Gateway", life: Life, by: str, reason: str) -> Ro
     _freeze(gateway, life)
     async with gateway.lock:
         sandbox = await life.journal.record()
-        below = await descendants(gateway.store, [sandbox])
+        below = await gateway.sandboxes.descendants(gateway.store, [sandbox])
         new = {each.id: passed_on for each in below if not each.status.quarantine}
         if not sandbox.status.quarantine or sandbox.status.quarantine.inherited:
             new[sandbox.id] = own
@@ -42,7 +42,7 @@ async def release(gateway: "Gateway", life: Life, by: str) -> Rollout:
             if each.status.quarantine:
                 raise FailedPrecondition(f"its parent '{each.name}' is quarantined: release that")
         freed = {sandbox.name: sandbox}
-        for each in await descendants(gateway.store, [sandbox]):
+        for each in await gateway.sandboxes.descendants(gateway.store, [sandbox]):
             held = each.status.quarantine
             if each.spec.parent in freed and (not held or held.inherited):
                 freed[each.name] = each

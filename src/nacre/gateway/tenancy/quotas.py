@@ -49,7 +49,8 @@ class Ledger:
         workspace = sandbox.workspace
         if self._limits(workspace).keys() & _OF_SANDBOXES:
             used = await self._of_sandboxes(workspace, but=sandbox.id)
-            self._admit(workspace, used, self._to_run(sandbox) + Counter(sandboxes=int(new)))
+            more = self._to_run(workspace, sandbox.spec.cpu, sandbox.spec.memory, sandbox.spec.gpu)
+            self._admit(workspace, used, more + Counter(sandboxes=int(new)))
 
     async def admit(self, kind: type[Record], workspace: str, more: int = 1) -> None:
         """Before the commit that adds providers, profiles or templates."""
@@ -88,18 +89,20 @@ class Ledger:
 
     async def _of_sandboxes(self, workspace: str, but: str = "") -> Counter[str]:
         """One that waits to restart keeps its share, as does one that is not yet cleared away."""
-        gateway, used = self._gateway, Counter[str]()
+        gateway, used, sizes = self._gateway, Counter[str](), Counter[tuple[str, str, bool]]()
         for each in await gateway.store.all(SandboxRecord, workspace):
             used["sandboxes"] += 1
             runs = each.status.phase not in AT_REST or gateway.runtime.is_live(each.id)
             if runs and each.id != but:
-                used += self._to_run(each)
+                sizes[each.spec.cpu, each.spec.memory, each.spec.gpu] += 1
+        for size, count in sizes.items():
+            used.update({name: n * count for name, n in self._to_run(workspace, *size).items()})
         return used
 
-    def _to_run(self, sandbox: SandboxRecord) -> Counter[str]:
-        given = self.limits_of(sandbox.workspace, sandbox.spec.cpu, sandbox.spec.memory)
-        cpu, memory, _ = parse_limits(given[0] or None, given[1] or None, None)
-        return Counter(running=1, cpu=cpu, memory=memory, gpus=int(sandbox.spec.gpu))
+    def _to_run(self, workspace: str, cpu: str, memory: str, gpu: bool) -> Counter[str]:
+        cpu, memory = self.limits_of(workspace, cpu, memory)
+        limits = parse_limits(cpu or None, memory or None, None)
+        return Counter(running=1, cpu=limits[0], memory=limits[1], gpus=int(gpu))
 
 
 def _shown(name: str, amount: int | None) -> str:

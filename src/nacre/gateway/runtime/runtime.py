@@ -60,7 +60,9 @@ class Runtime:
         os.makedirs(f"{self._state}/sandboxes", 0o700, exist_ok=True)
         native = Zygote("nacre.drivers.native.launcher", "nacre.sandbox.resident", libraries=False)
         self._launchers = {DRIVERS[NATIVE].package: native}
-        supervisors = Zygote("nacre.supervisor.resident", libraries=True)
+        supervisors = Zygote(
+            "nacre.supervisor.resident", "nacre.supervisor.rehearsal", libraries=True
+        )
         path = f"{self._state}/supervisors.sock"
         self._shared = Shared(path, self._keys(b"tokens"), self._store, supervisors, self._answer)
         self._listener = listen_at(path)

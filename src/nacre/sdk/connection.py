@@ -168,6 +168,11 @@ class Connection:
     def _error(self, error: Any) -> NacreError:
         code, message = error.code(), error.details() or ""
         if code == grpc.StatusCode.UNAVAILABLE:
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                message = (
+                    "its certificate is not from a CA that you trust\n"
+                    "  ask its operator for `nacre gateway print-ca`, for `nacre gateway add --ca`"
+                )
             message = f"gateway '{self.target.name}' ({self.target.endpoint}): {message}"
         if code == grpc.StatusCode.UNAUTHENTICATED and self._sign_in:
             message = self._sign_in.advise(message)

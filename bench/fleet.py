@@ -1,0 +1,85 @@
+"""A thousand sandboxes on one gateway, each making requests, against ten."""
+
+import re
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from bench.gateway import SOME, create, run, sandbox, serving
+from bench.nginx import UPSTREAM
+from bench.rig import Rig
+from bench.rows import QUICK, Effort, Row, descendants, pss, take_turns
+from nacre.sdk import Client, Sandbox
+
+MANY, MANY_IF_QUICK = 1000, 30
+EACH_MB, SPARE_MB = 15, 2000
+SECONDS_APART = 10
+# It ends at its first failed request, and the sandbox is then no longer Ready.
+AGENT = (
+    f"exec curl -fsS --fail-early --http1.1 --rate {60 // SECONDS_APART}/m -o /dev/null"
+    f" -H \"Authorization: Bearer $BENCH_TOKEN\" 'https://{UPSTREAM}/v1/small?[1-100000]'"
+)
+
+
+def fleet(rig: Rig, effort: Effort) -> Iterator[Row]:
+    """Each sandbox's main process is a curl that makes an inspected request with the key every ten
+    seconds. Create and exec are timed among 10 of them and among 1,000. Then the gateway is killed
+    and started again. A failed request, or a sandbox with no request in its log, ends the run."""
+    many = MANY_IF_QUICK if effort == QUICK else MANY
+    if available_mb() < (needed := many * EACH_MB + SPARE_MB):
+        print(f"no fleet rows: they need {needed:,} MB of free memory", file=sys.stderr)
+        return
+    with serving(rig, "fleet") as (user, client):
+        boxes: list[Sandbox] = []
+        grow(client, boxes, SOME)
+        among_some = steps(client, boxes[0], effort)
+        began = time.perf_counter()
+        grow(client, boxes, many)
+        growing = time.perf_counter() - began
+        among_many = steps(client, boxes[0], effort)
+        each = sum(map(pss, descendants(user.pid))) / many
+        began = time.perf_counter()
+        user.restart()
+        client.sandboxes()
+        boxes[-1].exec(["true"])
+        recovering = time.perf_counter() - began
+        check(client, boxes)
+    for step, ours, theirs in zip(("Create", "Exec"), among_many, among_some, strict=True):
+        subject = f"{step} among {many:,} busy sandboxes"
+        yield Row(subject, "ms", ours, theirs, f"among {SOME}", at_most=2)
+    if each:
+        yield Row("Each of them with its curl, PSS", "MB", each, EACH_MB, "allowed for")
+    yield Row("A killed gateway has them all again", "s", recovering, growing, "creating them")
+
+
+def grow(client: Client, boxes: list[Sandbox], count: int) -> None:
+    while len(boxes) < count:
+        if available_mb() < SPARE_MB:
+            raise RuntimeError(f"memory is short, with {len(boxes)} sandboxes")
+        boxes.append(sandbox(client, "sh", "-c", AGENT))
+        boxes[-1].create()
+
+
+def steps(client: Client, box: Sandbox, effort: Effort) -> list[float]:
+    contestants = partial(create, client, []), partial(run, box)
+    take_turns(1, *contestants)
+    return take_turns(effort.short_rounds // 2, *contestants)
+
+
+def check(client: Client, boxes: list[Sandbox]) -> None:
+    for box in boxes:
+        if box.exec(["true"]).exit_code:
+            raise RuntimeError(f"a command failed in {box.name}")
+        if not any("http_request" in event.ocsf for event in box.events(limit=5)):
+            raise RuntimeError(f"{box.name} has logged no request")
+    if ended := [info.name for info in client.sandboxes() if info.phase != "Ready"]:
+        raise RuntimeError(f"a request failed in {', '.join(ended)}")
+
+
+def available_mb() -> float:
+    return int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1]) / 1000
+
+
+MEASUREMENTS = (fleet,)

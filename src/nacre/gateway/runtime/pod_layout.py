@@ -1,7 +1,6 @@
 """From a plan to a workload's pod and pid 1's orders, for an image that the gateway never sees."""
 
 import os
-import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +23,8 @@ from nacre.runner.assemble import OWN_FOLDER, git_files
 from nacre.runner.environment import inner_environment
 from nacre.runner.furnish import furnish
 from nacre.supervisor.trust import BUNDLE, JAVA_STORE
-from nacre.workspace.implicit import implicit_grants
-from nacre.workspace.paths import Sides, within, within_any
+from nacre.workspace.implicit import _ALWAYS as ALWAYS
+from nacre.workspace.paths import within, within_any
 from nacre.workspace.places import NO_WORKDIR, SPARE_HOME, Places
 from nacre.workspace.view import Mount, View
 
@@ -51,16 +50,6 @@ class Laid(NamedTuple):
     argv: list[str]
     files: dict[str, str]  # of the runtime folder, as Latin-1
     pid_1: dict[str, object]
-
-
-class _Unseen(Sides):
-    """Everything may be in the image. pid 1 skips what is not."""
-
-    def mode(self, path: str) -> int:
-        return stat.S_IFDIR
-
-
-_PLACES = Places(NO_WORKDIR, SPARE_HOME, "", sides=_Unseen(NO_WORKDIR))
 
 
 def needs(plan: Plan, policy: Policy, limits: Limits) -> Needs:
@@ -107,7 +96,7 @@ def lay_out(
         del env[name]
     view = View((Mount("home", home, "", True),), home, ())
     view, texts, _ = furnish(view, grants.profiles, [], grants.keys, cwd, notes)
-    texts |= git_files(grants.profiles, _PLACES._replace(home=NO_WORKDIR), {})
+    texts |= git_files(grants.profiles, Places(NO_WORKDIR, NO_WORKDIR, ""), {})
     spec = Spec(view, facts.uid, facts.gid, texts, {}, {}, image=image)
     spec, guide = with_guide(spec, "", False)
     roots = own_trust(plan, state)
@@ -135,14 +124,16 @@ def lay_out(
 
 
 def _granted(plan: Plan, policy: Policy) -> dict[str, bool]:
-    """Whether each path is writable. What is within a writable one is left out: an earlier run
-    may have put a link there."""
-    paths = (*policy.paths, *implicit_grants(policy, _PLACES, [], {}, has_default_paths(plan)))
+    """Whether each path is writable. pid 1 skips what the image lacks. What is within a writable
+    one is left out: an earlier run may have put a link there."""
+    named = {g.path: g.writable for g in sorted(policy.paths, key=lambda g: g.writable)}
+    usual = {path: writable for _, writable, paths in ALWAYS for path in paths.split()}
+    usual["/" if has_default_paths(plan) else "/app"] = False
     granted = {OWN_FOLDER: True} if policy.include_workdir else {}
-    for grant in paths:
-        path = "/" + os.path.normpath(grant.path).strip("/")
+    for given, wanted in (usual | named | {SPARE_HOME: True}).items():
+        path = "/" + os.path.normpath(given).strip("/")
         if path != "/dev" and not within(path, RUNTIME_FOLDER):
-            writable = plan.gpu if within(path, "/proc") else grant.writable
+            writable = plan.gpu if within(path, "/proc") else wanted
             granted[path] = writable or granted.get(path, False)
     holders = [path for path, writable in granted.items() if writable]
     return {

@@ -1,6 +1,7 @@
 """`--cpu`, `--memory` and `--pids`. Where no cgroup can be had, only the warning is tested."""
 
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -117,9 +118,18 @@ def test_each_limit_that_is_not_enforced_is_named(nacre):
 
     assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
     assert "warning: --cpu is not enforced: nothing limits CPU time\n" in result.stderr
-    assert "--pids is not enforced: nothing limits the number of processes\n" in result.stderr
+    assert "--pids is not enforced: nothing limits processes to that number\n" in result.stderr
     assert "--memory" not in result.stderr
 
 
 def test_a_bad_quantity_starts_nothing(nacre):
     assert "--memory 512m: give a size, such as 512Mi" in refusal(nacre, "--memory", "512m")
+
+
+@pytest.mark.parametrize(("flags", "most"), [((), 4098), (("--pids", "5000"), 5002)])
+def test_processes_have_a_ceiling_that_only_the_flag_raises(nacre, flags, most):
+    inherited = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+
+    result = nacre.run(*flags, "--", "bash", "-c", "ulimit -Hu")
+
+    assert int(result.stdout) == (most if inherited < 0 else min(most, inherited))

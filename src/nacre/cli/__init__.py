@@ -1,6 +1,7 @@
 """The `nacre` command: parse, call, print. Imports are most of its start-up time, so each command
 loads only what it uses."""
 
+import gc
 import os
 import sys
 
@@ -11,6 +12,7 @@ def main() -> None:
     os.close(spare)
     launcher = None
     if sys.argv[1:2] == ["run"] and sys.platform == "linux":
+        gc.set_threshold(100_000)  # loading leaves no garbage; the supervisor sets this back
         from nacre.drivers.native.process import Launcher
 
         launcher = Launcher()  # it loads on another core while we do

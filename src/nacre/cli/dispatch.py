@@ -1,17 +1,17 @@
 """Chooses the command, and ends the process as that command asks."""
 
+import _signal as signal  # type: ignore[import-not-found]  # without the enums of `signal`
 import argparse
 import contextlib
 import importlib
 import os
-import signal
 import sys
-from typing import TYPE_CHECKING, NoReturn
 
 from nacre import __version__
 from nacre.audit.text import printable
 from nacre.cli.parser import Parser as Parser
 from nacre.cli.parser import add_global_flags
+from nacre.hints import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from nacre.drivers.native.process import Launcher

@@ -1,10 +1,13 @@
 """The parser that every command is built on."""
 
 import argparse
+import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from nacre.audit.text import printable
+from nacre.hints import Any, NoReturn
+
+vars(argparse)["_"] = str  # or each start would search for translations that do not exist
 
 
 class Parser(argparse.ArgumentParser):
@@ -13,6 +16,15 @@ class Parser(argparse.ArgumentParser):
     intermixed = False  # flags may stand between optional operands
     near_secrets = False  # a stray word may be one, so it is not repeated
     _within = False
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        """argparse formats each as a check, and would load `shutil` to measure the terminal."""
+        usual = self.formatter_class
+        self.formatter_class = functools.partial(usual, width=80)
+        try:
+            return super().add_argument(*names, **options)
+        finally:
+            self.formatter_class = usual
 
     def error(self, message: str) -> NoReturn:
         if self.near_secrets and message.startswith(stray := "unrecognized arguments: "):

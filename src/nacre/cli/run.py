@@ -8,9 +8,7 @@ from nacre.cli.parser import Once, Parser
 from nacre.drivers.table import DRIVERS, KUBERNETES, NATIVE
 from nacre.runner.compose import compose
 from nacre.runner.options import Options
-from nacre.runner.output import say
-
-OWN_FAILURE = 125
+from nacre.runner.output import OWN_FAILURE, StartError, say
 
 
 def configure(parser: Parser) -> None:
@@ -76,6 +74,10 @@ def _run(args: argparse.Namespace) -> int:
     if args.pull and args.image is None and not DRIVERS[args.driver].needs_image:
         args.error("--pull needs --from")
     options = Options(**{name: getattr(args, name) for name in Options._fields})
+    if options.policy or options.providers or options.env:
+        from nacre.cli import slim_yaml
+
+        slim_yaml.load()
     try:
         failures.require_linux()
         return _print_policy(options) if args.print_policy else _start(args, options)
@@ -86,7 +88,6 @@ def _run(args: argparse.Namespace) -> int:
 
 def _start(args: argparse.Namespace, options: Options) -> int:
     from nacre.drivers.native.process import Launcher
-    from nacre.runner.attach import StartError
     from nacre.runner.run import run
 
     launcher = args.launcher

@@ -1,8 +1,8 @@
 """What a driver is asked to build. Plain values, so that a spec can be stored."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
 
+from nacre.hints import TYPE_CHECKING, NamedTuple
 from nacre.images.image import Image
 from nacre.workspace.view import View
 

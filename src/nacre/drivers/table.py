@@ -3,9 +3,9 @@
 import functools
 import os
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
 from nacre.drivers.spec import KEPT_ELSEWHERE, DriverError, Spec
+from nacre.hints import NamedTuple
 from nacre.images.image import Image, ImageError, default_reference
 from nacre.images.progress import Progress
 from nacre.workspace.places import cache_folder

@@ -1,7 +1,8 @@
 """What a sandbox needs to know of an image."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from nacre.hints import NamedTuple
 
 DEFAULT = "ubuntu:24.04"
 

@@ -6,8 +6,8 @@ however many globs there are, and a hostile text costs time linear in its length
 """
 
 from collections.abc import Iterable
-from typing import Any
 
+from nacre.hints import Any
 from nacre.policy.grammar import Chars, Choice, Glob, Repeat, Token
 
 CACHE_BUDGET = 100_000  # remembered transitions and state members, per set

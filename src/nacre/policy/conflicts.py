@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations, islice, product
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.policy import hosts
 from nacre.policy.automaton import GlobSet, overlap
 from nacre.policy.flow import flow

@@ -7,10 +7,12 @@ before it can exhaust a stack. Scalars follow YAML 1.2: `no`, `on` and dates are
 import os
 import re
 import stat
-from typing import Any, NamedTuple, NoReturn
 
-import yaml
+import yaml  # a start loads only the two parts below, until another name is asked of it
+from yaml import events
+from yaml._yaml import CParser
 
+from nacre.hints import Any, NamedTuple, NoReturn
 from nacre.policy.model import Origin, PolicyError, Problem
 from nacre.policy.report import child, quoted
 
@@ -70,7 +72,7 @@ def parse_document(text: str, source: str) -> Node:
     if len(data) > MAX_BYTES:
         builder.refuse("the text is larger than 4 MiB")
     try:
-        for event in yaml.parse(data, yaml.CBaseLoader):
+        for event in iter(CParser(data).get_event, None):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
@@ -92,7 +94,7 @@ def _join_surrogates(text: str) -> str:
     def joined(escape: re.Match[str]) -> str:
         return bytes.fromhex(escape[1] + escape[2]).decode("utf-16-be") if escape[1] else escape[0]
 
-    if not re.match(r'\s*\{\s*"', text):
+    if "\\u" not in text or not re.match(r'\s*\{\s*"', text):
         return text
     return re.sub(r"\\\\|\\u((?i:d[89ab][0-9a-f]{2}))\\u((?i:d[c-f][0-9a-f]{2}))", joined, text)
 
@@ -165,22 +167,22 @@ class _Builder:
         self.line = event.start_mark.line + 1
         if getattr(event, "tag", None) not in _STANDARD_TAGS:
             self.refuse(f"the tag {quoted(event.tag)} is not supported", "remove it")
-        if isinstance(event, yaml.ScalarEvent):
+        if isinstance(event, events.ScalarEvent):
             self.scalar(event)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            node = Node({} if isinstance(event, yaml.MappingStartEvent) else [], self.line)
+        elif isinstance(event, events.CollectionStartEvent):
+            node = Node({} if isinstance(event, events.MappingStartEvent) else [], self.line)
             opened = _Open(node, event.anchor, self.nodes, self.chars)
             self.spend(1, 0, 1)
             self.stack.append(opened)
-        elif isinstance(event, yaml.CollectionEndEvent):
+        elif isinstance(event, events.CollectionEndEvent):
             done = self.stack.pop()
             if done.anchor:
                 size = self.nodes - done.nodes_before, self.chars - done.chars_before
                 self.anchors[done.anchor] = _Anchor(done.node, *size, done.height)
             self.attach(done.node, done.height)
-        elif isinstance(event, yaml.AliasEvent):
+        elif isinstance(event, events.AliasEvent):
             self.alias(event.anchor or "")
-        elif isinstance(event, yaml.DocumentStartEvent) and self.root:
+        elif isinstance(event, events.DocumentStartEvent) and self.root:
             self.refuse("the file holds more than one document", "remove the --- and what follows")
 
     def scalar(self, event: Any) -> None:

@@ -4,7 +4,7 @@ Dialects differ only in how they are parsed. Whatever consumes a `Glob`, be it t
 prover, needs to know nothing about separators or `**`.
 """
 
-from typing import NamedTuple
+from nacre.hints import NamedTuple
 
 MAX_LENGTH = 4096
 MAX_NESTING = 8

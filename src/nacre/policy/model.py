@@ -5,8 +5,8 @@ These are named tuples because `dataclasses` costs more to import than a sandbox
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.policy.flow import visible
 from nacre.policy.hosts import HOST_ALIASES
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
 
+from nacre.hints import Any
 from nacre.policy.document import parse_document
 from nacre.policy.fields import POLICY
 from nacre.policy.model import (

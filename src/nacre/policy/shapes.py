@@ -6,8 +6,8 @@ A record comes back as a dictionary of the fields that are present and readable.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
 
+from nacre.hints import Any, NamedTuple, Protocol
 from nacre.policy.document import Node
 from nacre.policy.flow import flow
 from nacre.policy.report import Report, child, nearest, quoted, shorten, suggest

@@ -1,7 +1,8 @@
 """The canonical form of a request target: what is matched is also what is sent upstream."""
 
 import re
-from typing import NamedTuple
+
+from nacre.hints import NamedTuple
 
 MAX_PATH_BYTES = 4096
 

@@ -1,8 +1,8 @@
 """Fits profiles to this user: their config values, and the one way in which each agent signs in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.policy.model import Origin, PolicyError, Problem
 from nacre.policy.report import quoted, suggest
 from nacre.providers.profile import Credential, Profile, Stored

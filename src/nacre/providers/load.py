@@ -1,8 +1,8 @@
 """Load a provider profile. Each function raises PolicyError."""
 
 from types import MappingProxyType
-from typing import Any
 
+from nacre.hints import Any
 from nacre.policy.document import parse_document, read_text
 from nacre.policy.model import Problem
 from nacre.policy.parse import build_binaries, build_endpoints

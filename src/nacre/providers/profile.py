@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
 
+from nacre.hints import Any, NamedTuple
 from nacre.policy.model import PROVIDER_PREFIX, Binary, Endpoint, Origin, Rule
 
 ADVICE = "nacre/advice"  # the annotation shown when the profile's rule refuses a request

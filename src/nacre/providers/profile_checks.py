@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
+from nacre.hints import Any
 from nacre.policy.conflicts import ambiguities
 from nacre.policy.report import Report, child, quoted, suggest
 from nacre.policy.validate import check_binaries

@@ -1,8 +1,7 @@
 """Who the agent is inside. In an image it has its USER's ids and name, beside the others."""
 
-from typing import NamedTuple
-
 from nacre.drivers.spec import DEFAULT_ID, USER_NAME
+from nacre.hints import NamedTuple
 from nacre.images.image import Image
 from nacre.policy.model import Policy
 

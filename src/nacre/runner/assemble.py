@@ -3,9 +3,9 @@
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from nacre.drivers.spec import RUNTIME_FOLDER, Spec
+from nacre.hints import NamedTuple
 from nacre.providers.keys import Key
 from nacre.providers.profile import Profile
 from nacre.runner.accounts import find_account

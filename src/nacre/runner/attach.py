@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from nacre.channel.local import Channel
 from nacre.channel.message import ChannelError, Message
+from nacre.runner.output import OWN_FAILURE, StartError
 from nacre.runner.streams import Streams
-from nacre.runner.terminal import Terminal
 
 # Whether each goes to the command's whole group, as it does when a terminal sends it.
 _FORWARDED: dict[int, bool] = {
@@ -21,22 +21,16 @@ _FORWARDED: dict[int, bool] = {
     signal.SIGALRM: False,
 }
 
-OWN_FAILURE = 125
-
-
-class StartError(Exception):
-    """The command did not start. `status` is what `env` would exit with."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
 
 class Attached:
     def __init__(self, channel: Channel, argv: list[str], env: dict[str, str], cwd: str) -> None:
         self._streams = Streams()
         on_terminal = [fd for fd, kind in enumerate(self._streams.kinds) if kind == "terminal"]
-        self._terminal = Terminal(on_terminal) if on_terminal else None
+        self._terminal = None
+        if on_terminal:
+            from nacre.runner.terminal import Terminal
+
+            self._terminal = Terminal(on_terminal)
         self._suspending = False
         handlers: dict[int, Callable[[int, object], None]] = {
             **dict.fromkeys(_FORWARDED, self._forward),

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from nacre.drivers.table import NATIVE, find_image
+from nacre.hints import NamedTuple
 from nacre.images.image import Image, is_archive
 from nacre.images.progress import Progress
 from nacre.policy.compose import allow_rule, check_effective, default_policy, extend

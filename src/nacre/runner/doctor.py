@@ -7,16 +7,17 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nacre.drivers.native.layout import Handles
+from nacre.drivers.native.layout import Handles, send_layout
 from nacre.drivers.native.process import Launcher
 from nacre.drivers.spec import DriverError
 from nacre.runner import probe
 from nacre.runner.compose import compose
 from nacre.runner.options import Options
+from nacre.runner.oversee import confirmed
 from nacre.runner.prepare import prepare
-from nacre.runner.run import build
 from nacre.runner.supervise import supervise
 from nacre.supervisor.boundary import NAMESPACES, Boundary
+from nacre.supervisor.settings import Settings
 
 _PROBED = {
     "identity": "identity: not root, no capabilities, no new privileges",
@@ -45,7 +46,8 @@ def examine(launcher: Launcher, environ: Mapping[str, str]) -> Iterator[Finding]
             command = [os.path.realpath(sys.executable), "-I", "-S", "-c", file.read(), unseen]
         options = Options(command, workdir=work, fresh=True)
         prepared = prepare(options, compose(options, environ), environ, [])
-        yield from _reported(build(launcher, prepared, Handles()))
+        send_layout(launcher, prepared.spec, Handles())
+        yield from _reported(confirmed(launcher, prepared))
         reader, writer = os.pipe()
         stream = launcher.channel.open_stream(
             "exec",
@@ -58,7 +60,7 @@ def examine(launcher: Launcher, environ: Mapping[str, str]) -> Iterator[Finding]
             ignored_signals=[],
         )
         os.close(writer)
-        supervise(launcher.channel, prepared.settings, {}, [])
+        supervise(launcher.channel, Settings(prepared.policy, (), None), {}, [])
         answer = stream.receive()
         if answer.kind != "started":
             raise DriverError(f"cannot start a command: {answer.get('detail', str)}")

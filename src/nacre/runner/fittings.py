@@ -6,13 +6,13 @@ Each is imported only when it is asked for.
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from nacre.audit.text import one_line
 from nacre.drivers.native.layout import Handles
 from nacre.drivers.native.process import Launcher
 from nacre.drivers.spec import Spec
 from nacre.drivers.table import NATIVE, more_layout
+from nacre.hints import NamedTuple
 from nacre.runner.assemble import with_denied_hidden
 from nacre.runner.compose import Composed
 from nacre.runner.options import Options

@@ -6,9 +6,9 @@ follows no link and moves aside whatever is in the way.
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from nacre.drivers.spec import RUNTIME_FOLDER
+from nacre.hints import NamedTuple
 from nacre.policy.model import Origin, PathGrant
 from nacre.providers.keys import Key, with_placeholders
 from nacre.providers.profile import HomeFile, Profile

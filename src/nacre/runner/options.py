@@ -1,7 +1,8 @@
 """What the command line asks of one run, as it was given."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from nacre.hints import NamedTuple
 
 
 class Options(NamedTuple):

@@ -1,13 +1,25 @@
-"""Writing to the caller's descriptors, and the threads that do it."""
+"""What the caller is told, on its descriptors or as a status, and the threads that write."""
 
 import contextlib
 import os
 import select
-import signal
-import threading
 from collections.abc import Callable
 
 from nacre.audit.text import printable
+from nacre.hints import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from threading import Thread
+
+OWN_FAILURE = 125
+
+
+class StartError(Exception):
+    """The command did not start. `status` is what `env` would exit with."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -35,8 +47,11 @@ def say(message: str) -> None:
     to_stderr(f"nacre: {printable(message)}\n")
 
 
-def start_thread(work: Callable[[], None]) -> threading.Thread:
+def start_thread(work: Callable[[], None]) -> "Thread":
     """With signals blocked: only the main thread can run their handlers, so it must get them."""
+    import signal
+    import threading
+
     thread = threading.Thread(target=work, daemon=True)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     thread.start()

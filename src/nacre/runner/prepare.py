@@ -1,21 +1,19 @@
-"""From the effective policy to a spec for the driver and settings for the supervisor."""
+"""From the effective policy to a spec for the driver and keys for the supervisor."""
 
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from nacre.drivers.spec import Spec
-from nacre.providers.keys import discover_keys, with_placeholders
+from nacre.hints import NamedTuple
+from nacre.policy.model import Policy
+from nacre.providers.keys import Key, discover_keys, with_placeholders
 from nacre.runner.assemble import Kept, assemble
 from nacre.runner.compose import Composed
 from nacre.runner.environment import requested_variables
 from nacre.runner.furnish import with_arguments
 from nacre.runner.options import Options
 from nacre.supervisor import trust
-from nacre.supervisor.company import find_proxy
-from nacre.supervisor.settings import Settings
-from nacre.supervisor.stages import load_stages
 from nacre.workspace.implicit import writable_folders
 from nacre.workspace.paths import WorkspaceError, parents, resolve, within
 from nacre.workspace.places import Places
@@ -24,7 +22,9 @@ from nacre.workspace.view import View
 
 class Prepared(NamedTuple):
     spec: Spec
-    settings: Settings
+    policy: Policy
+    keys: Sequence[Key]
+    roots: trust.Trust | None
     argv: list[str]
     env: dict[str, str]
     cwd: str
@@ -56,7 +56,9 @@ def prepare(
         notes.append("a secret on the command line was replaced by its placeholder")
     return Prepared(
         spec._replace(gpu=options.gpu),
-        Settings(policy, keys, roots, load_stages(policy), find_proxy(environ) if roots else None),
+        policy,
+        keys,
+        roots,
         with_arguments(argv, composed.profiles),
         env | provider_env | requested,
         cwd,

@@ -15,6 +15,7 @@ from nacre.supervisor.settings import Settings, TrippedError
 # The network code takes longer to load than a short command takes to run. It is loaded at the
 # first connection, or after this long if the policy allows any.
 _LOAD_AFTER_MS = 10
+_USUAL_GC_THRESHOLD = 700
 _DRAIN_SECONDS = 1.0  # a server that never closes must not keep us
 
 
@@ -40,6 +41,7 @@ def supervise(
             from nacre.supervisor import gate
 
             gc.freeze()  # or each collection would walk through all that was just imported
+            gc.set_threshold(_USUAL_GC_THRESHOLD)
             serving.set()
             gate.serve(channel, settings, links, sinks)
         except TrippedError as error:

@@ -51,10 +51,10 @@ class Commands:
         loop: Loop,
         leaders: set[int],
         listen: Callable[[int], None],
-        cgroups: list[int],
+        limits: tuple[list[int], int],
         program: bytes,
     ) -> None:
-        self._cgroups = cgroups
+        self._limits = limits
         self._loop = loop
         self._leaders = leaders
         self._listen = listen
@@ -101,7 +101,7 @@ class Commands:
         confined and about to execute."""
         report, childs_end = Channel.pair()
         if (child := os.fork()) == 0:
-            spawn.become(request, stdio, terminal, self._filter, self._cgroups, childs_end, prelude)
+            spawn.become(request, stdio, terminal, self._filter, self._limits, childs_end, prelude)
         childs_end.close()
         command = self._running[child] = Command(child, tell)
         if terminal is not None and spawn.needs_leader(request):

@@ -35,19 +35,23 @@ class Init:
         notes: list[str],
         cgroups: list[int],
         callers: Callers | None = None,
+        tasks: int = 0,
     ) -> None:
         """Be pid 1, confined to (path, writable) pairs. `notes` are the driver's words for the
         user, and `cgroups` the open `cgroup.procs` files that each command joins. A driver that
-        gives pid 1 no capability also gives it other `callers`."""
+        gives pid 1 no capability also gives it other `callers`. One that gives it a user namespace
+        can limit the commands' processes and threads to `tasks`."""
         if os.getpid() != 1:
             raise RuntimeError("not the first process of a pid namespace")
         sys.meta_path.clear()  # from here on, an import would load the sandbox's own files
         self.loop, names, leaders = Loop(), dns.Names(), set[int]()
         responder = dns.Responder(names)
         callers = callers or Callers()
-        program = seccomp.assemble(privileged=callers.privileged)
+        program = seccomp.PROGRAM if callers.privileged else seccomp.assemble(privileged=False)
         self.connects = Connects(self.loop, names, Programs(leaders), callers)
-        self.commands = Commands(self.loop, leaders, self.connects.listen, cgroups, program)
+        self.commands = Commands(
+            self.loop, leaders, self.connects.listen, (cgroups, tasks), program
+        )
         self.on_child: Callable[[], None] = lambda: None
         self._real_paths: dict[str, str] = {}
         self._children = _take_signals()

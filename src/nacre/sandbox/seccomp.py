@@ -141,6 +141,9 @@ def assemble(machine: str = MACHINE, privileged: bool = True) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in code + _ALLOW)
 
 
+PROGRAM = assemble() if MACHINE in _AUDIT_ARCH else b""  # made while nobody waits for it
+
+
 def install(program: bytes) -> int:
     """Filter this process and all that it starts. Returns the listener for its held calls."""
     steps = ctypes.create_string_buffer(program)

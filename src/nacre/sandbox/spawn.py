@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each result in an enum, slowly
 import ctypes
 import fcntl
 import os
+import resource
 import signal
 import termios
 
@@ -26,20 +28,29 @@ def needs_leader(request: Message) -> bool:
     return "shell" not in request.fields or not request.get("shell", bool)
 
 
+def _limit(cgroups: list[int], tasks: int) -> None:
+    """`tasks`, unless it is 0, is counted for the user in the sandbox's own user namespace."""
+    for group in cgroups:
+        os.write(group, b"0")
+    if tasks:
+        inherited = resource.getrlimit(resource.RLIMIT_NPROC)
+        soft, hard = (tasks if most < 0 else min(most, tasks) for most in inherited)
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
+
+
 def become(
     request: Message,
     stdio: list[int],
     terminal: int | None,
     program: bytes,
-    cgroups: list[int],
+    limits: tuple[list[int], int],
     report: Channel,
     prelude: Callable[[], None] | None,
 ) -> NoReturn:
     """Tell `report` of `confined` (with the listener), then `forked`, and `failed` if need be."""
     step = "setup"
     try:
-        for group in cgroups:
-            os.write(group, b"0")
+        _limit(*limits)
         os.setsid()
         if terminal is not None:
             fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
@@ -54,8 +65,8 @@ def become(
         os.chdir(request.get("cwd", str))
         ignored = request.get("ignored_signals", list)
         for number in _CATCHABLE:
-            signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            _signal.signal(number, _signal.SIG_IGN if number in ignored else _signal.SIG_DFL)
+        _signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if prelude:
             prelude()
         step = "exec"

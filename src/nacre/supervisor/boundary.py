@@ -1,10 +1,10 @@
 """The supervisor's check of a new sandbox. No command starts unless it passes."""
 
 import os
-from typing import NamedTuple
 
 from nacre.channel.local import Channel
 from nacre.channel.message import ChannelError, Message
+from nacre.hints import NamedTuple
 from nacre.policy.model import Policy
 
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")

@@ -1,8 +1,8 @@
 """A company's proxy, as the usual variables of the caller's environment describe it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.policy.model import Origin, PolicyError, Problem
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
 
 from nacre.channel.message import ChannelError
+from nacre.hints import NamedTuple
 from nacre.policy.model import Policy
 from nacre.providers.keys import Key
 from nacre.supervisor.company import CompanyProxy

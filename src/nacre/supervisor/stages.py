@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
+from nacre.hints import TYPE_CHECKING, NamedTuple
 from nacre.policy.model import Middleware, Policy, PolicyError, Problem
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import re
 import time
 from _blake2 import blake2s
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from nacre.hints import NamedTuple
 
 SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch, Alpine

@@ -1,8 +1,8 @@
 """The host's files that a gateway's operator lets other people's sandboxes have."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.workspace.paths import resolve, within_any
 
 # OpenShell's usual policy names it, for an image. Unless it is allowed, it is as if missing.

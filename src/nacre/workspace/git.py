@@ -4,8 +4,8 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.workspace.paths import names_in, read_start, within
 
 _GUARDED = ("config", "hooks", "config.worktree", "commondir", "gitdir")

@@ -45,7 +45,7 @@ def inner_files(
 def _wanted(
     files: Iterable[str], home: str, git_folder: str, depth: int
 ) -> Iterator[tuple[str, str]]:
-    for file in files:
+    for file in filter(os.path.exists, files):
         for section, condition, key, value in _settings(read_start(file, 1 << 20)):
             if f"{section}.{key}" in _COPIED and not condition:
                 yield key, value

@@ -37,9 +37,9 @@ def guard(view: View, policy: Policy, places: Places, inputs: list[str], notes: 
         if path not in named and resolve(path).real not in named_writable
     ]
     sealed, pinned = set[str](), set[str]()
+    shared = [m.path for m in view.mounts if m.from_host and m.writable]
     for path in (*inputs, *_own_installation(places), *git_paths):
         found = resolve(path)
-        shared = [m.path for m in view.mounts if m.from_host and m.writable]
         inside = [folder for folder in shared if within(folder, found.real)]
         if inside and os.path.isdir(found.real):
             notes.append(f"{inside[0]} is writable, yet part of what the next run trusts")

@@ -11,7 +11,7 @@ from nacre.workspace.tools import Tools
 from nacre.workspace.view import is_hosts, is_own
 
 # reason, writable, paths. Each is added if it exists and the policy does not name it.
-_ALWAYS = (
+ALWAYS = (
     ("baseline", False, "/usr /lib /etc /var/log /proc /dev/urandom"),
     ("baseline", True, "/tmp /dev/null"),
     ("system programs and their loader", False, "/bin /sbin /lib32 /lib64 /libx32 /nix/store"),
@@ -20,7 +20,7 @@ _ALWAYS = (
 )
 SYSTEM_FOLDERS = tuple(
     path
-    for _, _, paths in _ALWAYS
+    for _, _, paths in ALWAYS
     for path in paths.split()
     if not is_own(path, Places("", "", "")) and not path.startswith("/dev/")
 )
@@ -62,7 +62,7 @@ def implicit_grants(
     named = {grant.path for grant in policy.paths}
     grants = [
         PathGrant(path, writable, Origin(reason))
-        for reason, writable, paths in _ALWAYS
+        for reason, writable, paths in ALWAYS
         for path in paths.split()
         if path not in named and (is_own(path, places) or places.sides.mode(path))
     ]

@@ -4,7 +4,8 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+from nacre.hints import NamedTuple
 
 _MAX_LINKS = 40
 

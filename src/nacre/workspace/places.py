@@ -3,8 +3,8 @@
 import os
 from _blake2 import blake2s
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.workspace.allowance import Allowance
 from nacre.workspace.paths import Sides, WorkspaceError, within, within_any
 

@@ -9,8 +9,8 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO
 
+from nacre.hints import BinaryIO
 from nacre.workspace.view import View
 
 

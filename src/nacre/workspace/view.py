@@ -3,8 +3,8 @@
 import os
 import stat
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from nacre.hints import NamedTuple
 from nacre.policy.model import PathGrant, Policy
 from nacre.workspace.allowance import Allowance
 from nacre.workspace.gpu import GPU
@@ -66,7 +66,10 @@ class View(NamedTuple):
 
     def holder(self, path: str) -> Mount | None:
         """The mount that `path` lies on."""
-        return next((m for m in reversed(self.mounts) if within(path, m.path)), None)
+        for mount in reversed(self.mounts):
+            if mount.path in path and within(path, mount.path):  # the first test is the quicker
+                return mount
+        return None
 
     def shows(self, path: str) -> bool:
         """Whether the host's `path` is there."""
@@ -109,6 +112,7 @@ def plan_view(
     """`home_source` is the kept home, or empty for a home that ends with the run."""
     grants = [part for grant in policy.paths for part in _parts(grant, places)]
     agents = _agents_folders([grant for grant in grants if is_hosts(grant.path, places)], places)
+    places = places._replace(private=tuple(map(os.path.realpath, places.private)))
     wanted: dict[str, Mount] = {}
     for grant in grants:
         for mount in _mounts(grant, places, home_source, agents, warnings):
@@ -205,7 +209,7 @@ def _mounts(
         return []
     found = resolve(grant.path)
     links = [Mount("link", path, text) for path, text in found.links.items()]
-    for folder in (places.state, *map(os.path.realpath, places.private)):
+    for folder in (places.state, *places.private):
         if within(found.real, folder):
             raise WorkspaceError(f"{grant.origin}: Nacre's state in {folder} cannot be granted")
     if found.link_in(agents) or found.real == "/" or is_own(found.real, places):

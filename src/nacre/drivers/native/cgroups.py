@@ -19,7 +19,7 @@ from nacre.workspace.paths import mount_table, names_in, within
 _PERIOD = 100_000  # microseconds over which CPU time is counted: the kernel's default
 _OUR_NAMES = re.compile(r"nacre-[0-9a-f]{16}")
 _SCOPE_PATIENCE = 10  # seconds
-_UNLIMITED = {"cpu": "CPU time", "memory": "memory", "pids": "the number of processes"}
+_UNLIMITED = {"cpu": "CPU time", "memory": "memory", "pids": "processes to that number"}
 # A controller, the file and key that count how often its limit was met, and what that meant.
 _COUNTERS = (
     ("memory", "memory.events", "oom_kill", "--memory was reached, and ended {} process(es)"),

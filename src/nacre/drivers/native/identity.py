@@ -5,13 +5,18 @@ files that no one else may read. It gets an unused id instead, and sees the user
 mounts that map their owner to that id.
 """
 
+import ctypes
 import os
+import signal
 import stat
 
 from nacre.drivers.native.rootfs import Root
-from nacre.sandbox.linux import CLONE_NEWUSER, PR_SET_DUMPABLE, prctl, syscall, write_file
+from nacre.sandbox.linux import CLONE_NEWUSER, PR_SET_DUMPABLE, libc, prctl, syscall, write_file
 
 _UNUSED_IDS = 0x70000000  # above the ranges that distributions hand out; plus our process id
+_CLONE_VM = 0x100
+_STACK_BYTES = 1 << 16
+_ORPHAN_SECONDS = 5  # for which a namespace's holder is left, if we are killed before we end it
 
 
 def enter(root: Root, uid: int, gid: int) -> list[str]:
@@ -67,24 +72,17 @@ def _prepare_stranger(root: Root, uid: int, gid: int) -> int:
 
 def new_namespace(uids: tuple[int, int], gids: tuple[int, int]) -> int:
     """A descriptor for a user namespace that maps one (inner, outer) user and group."""
-    (made, tell_made), (done, tell_done) = os.pipe(), os.pipe()
-    holder = os.fork()
-    if holder == 0:
-        try:
-            os.close(tell_done)
-            syscall("unshare", CLONE_NEWUSER)
-            os.close(tell_made)
-            os.read(done, 1)
-        finally:
-            os._exit(0)
+    # Its holder shares our memory and runs no Python, so it costs a fraction of a fork.
+    stack = ctypes.create_string_buffer(_STACK_BYTES)
+    top, flags = ctypes.byref(stack, _STACK_BYTES), _CLONE_VM | CLONE_NEWUSER | signal.SIGCHLD
+    holder = libc.clone(libc.sleep, top, flags, ctypes.c_void_p(_ORPHAN_SECONDS))
+    if holder < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code), "clone(user namespace)")
     try:
-        os.close(tell_made)
-        os.read(made, 1)
         _write_maps(str(holder), uids, gids)
         return os.open(f"/proc/{holder}/ns/user", os.O_RDONLY)
     finally:
-        for fd in (made, done, tell_done):
-            os.close(fd)
+        os.kill(holder, signal.SIGKILL)
         os.waitpid(holder, 0)
 
 

@@ -47,7 +47,7 @@ def _launch(channel: Channel, layout: Message) -> None:
     _socket.sethostname(layout.get("hostname", str))
     network.configure()
     write_file("/proc/sys/user/max_user_namespaces", "0")
-    init = Init(root.enter(), notes, cgroups)
+    init = Init(root.enter(), notes, cgroups, tasks=layout.get("tasks", int))
     if listener is None:
         return init.serve(channel)
     if not needs_launcher:

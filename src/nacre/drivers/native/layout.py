@@ -1,13 +1,17 @@
 """Turns a spec into the launcher's steps, adding the files that every Linux program expects."""
 
+import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from nacre.drivers.native.diagnose import check_host
 from nacre.drivers.native.process import Launcher
 from nacre.drivers.spec import RUNTIME_FOLDER, USER_NAME, Spec
+from nacre.hints import NamedTuple
 from nacre.workspace.view import UPPER, WORK, Mount
 
 _HOSTNAME = "nacre"
+_USUAL_TASKS = 4096  # processes and threads, so that no fork loop takes the whole machine's
+_OWN_TASKS = 2  # the launcher and pid 1 are counted too
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -44,6 +48,8 @@ def etc_texts(spec: Spec) -> dict[str, str]:
 def send_layout(launcher: Launcher, spec: Spec, handles: Handles, **more: object) -> None:
     """Have the sandbox built. Its channel then says `ready` or `failed`. `more` is for the
     launcher of another driver."""
+    system = os.uname()
+    check_host(system.release, system.machine)
     fds, fields = [*handles.cgroups, *handles.locks], layout_fields(spec) | more
     launcher.channel.send("layout", fds, cgroups=len(handles.cgroups), **fields)
 
@@ -64,6 +70,7 @@ def layout_fields(spec: Spec) -> dict[str, object]:
         "uid": spec.uid,
         "gid": spec.gid,
         "hostname": _HOSTNAME,
+        "tasks": max(_USUAL_TASKS, spec.limits.pids if spec.limits else 0) + _OWN_TASKS,
         "steps": steps,
         "scratch": _runtime(".mounts"),
         "covers": {path: _runtime(name) for path, name in covers.items()},

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 CHANNEL_FD = 3
 _SIGTERM = 15
 _ENTRY = (
-    "import sys; sys.path.append(sys.argv[1]); from nacre.drivers.{}.launcher import run; run()"
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); "
+    "from nacre.drivers.{}.launcher import run; gc.freeze(); gc.enable(); run()"
 )
 
 

@@ -23,7 +23,7 @@ from nacre.runner.assemble import OWN_FOLDER, git_files
 from nacre.runner.environment import inner_environment
 from nacre.runner.furnish import furnish
 from nacre.supervisor.trust import BUNDLE, JAVA_STORE
-from nacre.workspace.implicit import _ALWAYS as ALWAYS
+from nacre.workspace.implicit import ALWAYS
 from nacre.workspace.paths import within, within_any
 from nacre.workspace.places import NO_WORKDIR, SPARE_HOME, Places
 from nacre.workspace.view import Mount, View

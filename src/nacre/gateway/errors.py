@@ -47,6 +47,10 @@ class Unavailable(Refusal):
     code = StatusCode.UNAVAILABLE
 
 
+class DatabaseFailed(Unavailable):
+    """As on a full disk. What it cut short is tried again."""
+
+
 class NotSupported(Refusal):
     code = StatusCode.UNIMPLEMENTED
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nacre.api.placing import NOT_STARTED
 from nacre.gateway.boundaries.limits import Exceeded
-from nacre.gateway.errors import FailedPrecondition, NotFound, Refusal
+from nacre.gateway.errors import DatabaseFailed, FailedPrecondition, NotFound, Refusal
 from nacre.gateway.runtime import NotStarted, Plan, Sandbox, SandboxError
 from nacre.gateway.runtime.folder import LastOutput
 from nacre.gateway.runtime.supervision import Unfinished
@@ -23,7 +23,6 @@ from nacre.gateway.sandboxes.journal import Journal
 from nacre.gateway.sandboxes.plans import Outcome, Planned, planned
 from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
 from nacre.gateway.sandboxes.restarts import LONGEST_DELAY
-from nacre.gateway.store.database import Unreachable
 from nacre.policy.compose import default_policy
 from nacre.policy.model import PolicyError
 
@@ -35,6 +34,7 @@ T = TypeVar("T")
 _AWAIT_ATTACHMENT_SECONDS = 30  # how long an ended main process's output waits for its reader
 _MEND_SECONDS = 2
 _SUPERVISOR_LOST = "a new supervisor took over: open connections, and any unsent events, are lost"
+_MENDING = "a step was cut short by the gateway's database or cluster, and is taken up again"
 _WAYS_OUT = {Phase.SUSPENDED: "resume", Phase.STOPPED: "start", Phase.COMPLETED: "start"}
 
 log = logging.getLogger(__name__)
@@ -67,12 +67,12 @@ class Life:
         return task
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
-        """What an absent database or cluster has cut short is finished as after a crash."""
+        """What a failing database or cluster has cut short is finished as after a crash."""
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, Refusal | Unfinished):  # asyncio now will not
             log.error("a fault in sandbox %s", self.name, exc_info=error)
-        if isinstance(error, Unreachable | Unfinished):
+        if isinstance(error, DatabaseFailed | Unfinished):
             if not (self._removal or self._mending) or self._mending is task:
                 self._mending = self.spawn(self._mend())
         elif self._mending is task:
@@ -94,6 +94,7 @@ class Life:
         async with self._turn:
             if not await self.exists():  # until the database is back, all stays as it is
                 return self._gateway.sandboxes.forget(self)
+            await self.journal.warn(_MENDING)  # or until the disk has room
             self._unwatch()
             self.box = None
         await self.recover()
@@ -232,7 +233,7 @@ class Life:
                 except Exceeded as exceeded:
                     await self._stop(exceeded.reason, str(exceeded))
                     return
-                except (Unreachable, Unfinished):
+                except (DatabaseFailed, Unfinished):
                     raise
                 except Exception as error:
                     await self._fail("RecoveryFailed", error)
@@ -249,7 +250,16 @@ class Life:
         """Everyone who asks waits for the same removal. One that has failed is tried again."""
         if not self._removal or self._removal.done():
             self._removal = self._gateway.spawn(self._remove())
+            self._removal.add_done_callback(self._on_removal)
         return self._removal
+
+    def _on_removal(self, task: asyncio.Task[None]) -> None:
+        async def again() -> None:
+            await asyncio.sleep(_MEND_SECONDS)
+            self.delete()
+
+        if not task.cancelled() and isinstance(task.exception(), DatabaseFailed):
+            self.spawn(again())
 
     async def _remove(self) -> None:
         gateway = self._gateway
@@ -278,7 +288,7 @@ class Life:
         except NotStarted as error:
             await self._give_up()
             await self.journal.enter(Phase.ERROR, NOT_STARTED, str(error), exit_code=error.code)
-        except (Unreachable, Unfinished):
+        except (DatabaseFailed, Unfinished):
             raise
         except Exception as error:
             invalid = isinstance(error, PolicyError | Refusal)

@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 from sqlalchemy import Connection, Engine, Select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from nacre.gateway.errors import SetupError, Unavailable
+from nacre.gateway.errors import DatabaseFailed, SetupError, Unavailable
 from nacre.gateway.store.schema import migrate
 from nacre.gateway.store.sqlite import Sqlite
 
@@ -25,7 +25,7 @@ _LOOK_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-class Unreachable(Unavailable):
+class Unreachable(DatabaseFailed):
     """The server failed, and should be back. A write that ends so may have been made."""
 
 

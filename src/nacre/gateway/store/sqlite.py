@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Select, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
-from nacre.gateway.errors import Unavailable
+from nacre.gateway.errors import DatabaseFailed
 
 _FAILED = "the gateway's database failed"
 _PRAGMAS = (
@@ -38,7 +38,7 @@ class Sqlite:
         try:
             return [text for (text,) in self._direct.execute(_text(query), values)]
         except sqlite3.OperationalError as error:
-            raise Unavailable(f"{_FAILED}: {error}") from None
+            raise DatabaseFailed(f"{_FAILED}: {error}") from None
 
     def close(self) -> None:
         self._direct.close()
@@ -54,8 +54,8 @@ class Sqlite:
         except OSError as error:
             return isinstance(error, FileNotFoundError)
 
-    def failure(self, error: DBAPIError) -> Unavailable:
-        return Unavailable(f"{_FAILED}: {error.orig}")
+    def failure(self, error: DBAPIError) -> DatabaseFailed:
+        return DatabaseFailed(f"{_FAILED}: {error.orig}")
 
     def compact(self) -> None:
         with contextlib.closing(self.writer.raw_connection()) as connection:

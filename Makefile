@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup test test-gateway test-agents test-console test-engines test-cluster lint format demo bench constraints
+.PHONY: help setup test test-gateway test-agents test-console test-engines test-cluster lint format demo soak bench constraints
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -46,6 +46,9 @@ format: $(BIN)/nacre ## Fix what ruff can fix
 
 demo: $(BIN)/nacre ## Show a sandbox at work, offline
 	@$(BIN)/python -m examples.demo
+
+soak: $(BIN)/nacre ## Kill 500 processes under traffic, and check what holds; ARGS=--help lists the options
+	$(BIN)/python -m tests.soak $(ARGS)
 
 bench: $(BIN)/nacre ## Compare with other sandboxes and proxies; ARGS=--help lists the options
 	@scripts/mitmproxy

@@ -107,7 +107,8 @@ def _host_sockets(view: View) -> list[str]:
     with open("/proc/net/unix", "rb") as table:
         paths = {os.fsdecode(row[row.find(b" /") + 1 : -1]) for row in table if b" /" in row}
     found = []
-    for path in map(os.path.realpath, paths):
+    # A name below /proc/self was its maker's, and would lead somewhere else for us.
+    for path in (os.path.realpath(name) for name in paths if not name.startswith("/proc/self/")):
         with contextlib.suppress(OSError):
             if view.shows(path) and stat.S_ISSOCK(os.lstat(path).st_mode):
                 found.append(path)

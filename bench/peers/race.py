@@ -13,10 +13,11 @@ from bench import gateway, nginx
 from bench.peers.contestants import BARE, BUBBLEWRAP, NACRE, NGINX, RIVALS, Contestant, contestants
 from bench.rig import Rig, Side
 from bench.rows import QUICK, Effort, descendants, milliseconds, pss, take_turns
-from bench.start import chores
+from bench.start import STATUS, chores
 from bench.traffic import CURL
 from tests.lab.shell import Shell
 
+FOLDERS = "tree", "clone", "source"  # what `chores` makes
 # With -o, curl would open a file for each reply, which one of the rivals makes slow.
 MANY = (
     f"{CURL.removesuffix(' -o /dev/null')} --no-progress-meter --parallel --parallel-immediate"
@@ -199,17 +200,24 @@ def inspection(sides: dict[str, Side]) -> list[Heat]:
 
 
 def work(rig: Rig, effort: Effort, workers: list[Contestant]) -> Iterator[Heat]:
-    commands = chores(rig, effort)
+    """Without the copy of a whole tree, which would take one of the rivals too long."""
+
+    def chore(side: Side, command: str) -> float:
+        if command == STATUS:
+            side.run(command)  # renews the index, as in `start.files`
+        return milliseconds(side, command)
+
+    commands = {s: c for s, c in chores(rig, effort).items() if not c.startswith("cp ")}
     with contextlib.ExitStack() as stack:
         sides = {}
         for each in workers:
             if each.user is not rig.user:
-                rig.user.bare("cp", "-a", "tree", "clone", "source", each.user.work, check=True)
-                each.user.bare("git", "-C", "clone", "status", check=True)  # renews its index
+                rig.user.bare("cp", "-a", *FOLDERS, each.user.work, check=True)
             sides[each.name] = each.inside()
             stack.enter_context(sides[each.name].shell)
             sides[each.name].run("true")
         for subject, command in commands.items():
-            turns = {name: partial(milliseconds, side, command) for name, side in sides.items()}
+            turns = {name: partial(chore, side, command) for name, side in sides.items()}
             charted = command.startswith(("git", "make"))
             yield Heat(subject, "ms", medians(effort.long_rounds, turns), charted)
+    rig.user.bare("rm", "-r", *FOLDERS, check=True)

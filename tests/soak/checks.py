@@ -76,7 +76,11 @@ class Checks:
             lost = box.phase.candidates - {"Ready"} and phase == "Ready" and not self._runs(box)
             if phase.endswith("ing") or lost:
                 return f"{box.name} is still {phase}"
+            doomed = "Absent" in box.phase.candidates and phase in ("Stopped", "Error")
             box.phase.settle(phase)
+            if doomed:  # a delete that the disk cut short may yet be finished
+                world.delete(box, by_cli=False)
+                return f"{box.name} is still there"
             if info:
                 box.id = info.id
             else:

@@ -34,6 +34,7 @@ http {{
 
 UPSTREAM_SITE = """
     access_log off;
+    log_not_found off;
     if ($http_authorization != "Bearer {token}") {{ return 401; }}
     location /v1/small {{ default_type application/json; return 200 '{{"ok": true}}'; }}
     location = /mcp {{
@@ -56,6 +57,7 @@ PROXY_SITE = """
     access_log access.log;
     location / {{ return 403; }}
     location /v1/ {{
+        error_log stderr crit;
         limit_except GET PUT {{ deny all; }}
         proxy_pass https://origin;
         proxy_http_version 1.1;

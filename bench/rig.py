@@ -62,8 +62,8 @@ class Rig:
         self.user = user
         self._lab = lab
         self.log = user.folder / "events.jsonl"
-        self.profile = user.folder / "profile.yaml"
-        self.profile.write_text(PROFILE)
+        self._profile = user.folder / "profile.yaml"
+        self._profile.write_text(PROFILE)
         user.env["BENCH_TOKEN"] = nginx.TOKEN
         self.flags = self._flags(POLICY)
         self._lab_ca = lab.ca_file.read_text()
@@ -71,7 +71,7 @@ class Rig:
         nginx.start(nginx_program, lab, user)
 
     def _flags(self, policy: str) -> tuple[str | Path, ...]:
-        return "--policy", self.user.policy(policy), "--provider", self.profile, "--log", self.log
+        return "--policy", self.user.policy(policy), "--provider", self._profile, "--log", self.log
 
     def sandbox(self, policy: str = POLICY) -> Side:
         """A new sandbox. It also writes `ca.pem`, the two roots that both sides' clients load."""

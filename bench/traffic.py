@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,10 @@ from pathlib import Path
 import yaml
 
 from bench import nginx
+from bench.gateway import sandbox, serving
 from bench.rig import MIB, POLICY, Rig, Side
 from bench.rows import QUICK, Effort, Row, milliseconds, take_turns
-from nacre.sdk import Client, Sandbox
-from tests.lab.gateway import GatewayUser
+from nacre.sdk import Sandbox
 
 AUTHORIZATION = '-H "Authorization: Bearer $BENCH_TOKEN"'
 CURL = f"curl -fsS --http1.1 --cacert ca.pem {AUTHORIZATION} -o /dev/null"
@@ -77,14 +76,8 @@ class Hosted:
 @contextlib.contextmanager
 def hosted(rig: Rig, count: int) -> Iterator[list[Hosted]]:
     """Sandboxes of one new gateway. A figure counts only if no event was dropped for it."""
-    folder = Path(tempfile.mkdtemp(dir=rig.user.folder))
-    with contextlib.ExitStack() as stack:
-        user = stack.enter_context(contextlib.closing(GatewayUser(rig._lab, folder)))
-        client = stack.enter_context(Client(environ=user.env))
-        user.cli("profile", "import", "-f", rig.profile, check=True)
-        client.create_provider("bench", "bench", {"BENCH_TOKEN": nginx.TOKEN})
-        new = partial(Sandbox, policy=POLICY, providers=["bench"], client=client)
-        boxes = [stack.enter_context(new()) for _ in range(count)]
+    with serving(rig, f"gateway-of-{count}") as (user, client), contextlib.ExitStack() as stack:
+        boxes = [stack.enter_context(sandbox(client)) for _ in range(count)]
         yield [Hosted(box) for box in boxes]
         for box in boxes:
             log = user.call("VerifyEvents", sandbox=box.name)

@@ -6,6 +6,7 @@ from nacre.audit.event import Event, Flow
 from nacre.audit.gateway import gateway_record, placed
 from nacre.audit.line import line
 from nacre.audit.ocsf import Records
+from nacre.audit.text import one_line
 from tests.ocsf_schema import faults
 
 FLOW = Flow("/usr/bin/curl", 7, "api.example", 443)
@@ -17,7 +18,7 @@ def exported(record):
 
 
 def recorded(event):
-    return exported(Records("epoch").next(event, 1))
+    return json.loads(Records("epoch").next(event, 1))
 
 
 @pytest.mark.parametrize("outcome", ["allowed", "audited", "denied", "failed", "finding"])
@@ -47,9 +48,19 @@ def test_the_gateways_own_events_are_valid(kind, failed):
 def test_a_count_of_drops_is_a_valid_record_in_the_sequence():
     records = Records("epoch")
     records.next(DENIED, 1)
-    record = exported(records.dropped(41, 2))
+    record = json.loads(records.dropped(41, 2))
     assert faults(record) == faults(exported(placed(record, "id", "demo"))) == []
     assert (record["unmapped"], record["metadata"]["sequence"]) == ({"dropped": 41}, 2)
+
+
+@pytest.mark.parametrize("text", ["\0", "\\u0000", '"}', "%d%b", "\\"])
+def test_no_text_is_taken_for_a_part_of_the_encoding(text):
+    flow = FLOW._replace(binary=f"/{text}")
+    for path in (f"/a{text}", "/b"):
+        record = recorded(DENIED._replace(flow=flow, rule=text, reason=text, path=path))
+        assert record["http_request"]["url"]["path"] == path
+        assert record["message"] == f"DENIED POST https://api.example:443{path}"
+        assert record["status_detail"] == record["firewall_rule"]["name"] == one_line(text)
 
 
 def test_the_schema_refuses_a_wrong_record():

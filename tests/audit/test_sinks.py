@@ -1,5 +1,8 @@
 import json
 import os
+import resource
+
+import pytest
 
 from nacre.audit.event import Event, Flow
 from nacre.audit.explain import MAX_DISTINCT, Explainer
@@ -47,6 +50,23 @@ def test_events_that_cannot_be_written_are_counted():
     log.record(DENIED), log.record(DENIED), log.flush()
     os.close(fd)
     assert (log.dropped, log.failure) == (2, "No space left on device")
+
+
+@pytest.mark.parametrize(("room", "lost"), [(0, 4), (10, 3)])
+def test_a_log_that_has_room_again_has_whole_lines_and_says_what_it_lost(tmp_path, room, lost):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with open(tmp_path / "log", "w+b") as file:
+        log = JsonLog(file.fileno())
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            for _ in range(2):
+                log.record(DENIED), log.record(DENIED), log.flush()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        log.record(DENIED), log.flush()
+    *kept, count, last = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert (len(kept), count["unmapped"], log.dropped) == (4 - lost, {"dropped": lost}, lost)
+    assert last["disposition"] == "Blocked"
 
 
 def test_a_denial_is_explained_once_and_its_repeats_are_counted():

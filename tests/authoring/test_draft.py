@@ -333,7 +333,7 @@ def test_many_ids_do_not_crowd_out_a_new_path():
 
 
 def test_the_command_reads_what_it_can_of_a_damaged_log(policy_cli, tmp_path):
-    record = json.dumps(Records("e").next(denied(method="PUT", path="/a/7"), 0)).encode()
+    record = Records("e").next(denied(method="PUT", path="/a/7"), 0).strip()
     junk = [b"[" * 9000, b"\xff\xfe", b"7", b'{"class_uid": 4001, "actor": []}', record[:50]]
     junk.append(b" " * MAX_LINE_BYTES + record.replace(b"PUT", b"POST"))
     (tmp_path / "log").write_bytes(b"\xef\xbb\xbf" + b"\r\n\r\n".join([record, *junk]))

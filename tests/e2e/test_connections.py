@@ -83,7 +83,7 @@ def test_an_upstream_certificate_is_verified(inside, serve, lab, fault):
     assert bad.requests == []
 
 
-def test_a_handshake_that_cannot_finish_is_a_502(inside, serve, nacre):
+def test_https_needs_no_temporary_folder(inside, serve, nacre):
     hosts = ("first.example", "second.example")
     servers = [serve(host) for host in hosts]
     (scratch := nacre.folder / "scratch").mkdir()
@@ -91,11 +91,8 @@ def test_a_handshake_that_cannot_finish_is_a_502(inside, serve, nacre):
     box = inside(rule(*map(rest, hosts)))
     assert ask(box.tls(hosts[0]), message("GET", "/", hosts[0])).status == 200
     scratch.rmdir()
-    answer = ask(box.tls(hosts[1]), message("GET", "/", hosts[1]))
-    assert answer.error == (502, "upstream_unreachable")
-    assert "timed out" in answer.json()["detail"] and servers[1].requests == []
-    scratch.mkdir()
     assert ask(box.tls(hosts[1]), message("GET", "/", hosts[1])).status == 200
+    assert len(servers[1].requests) == 1
 
 
 def test_an_upstream_that_is_down_is_a_502(inside, lab):

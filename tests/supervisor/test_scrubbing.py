@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nacre.providers.scrub import in_order
 from nacre.supervisor.decoding import PIECE_BYTES, DecodingError
 from nacre.supervisor.message import Reply
-from nacre.supervisor.replies import ReplyFilter
+from nacre.supervisor.replies import filter_reply
 
 SECRETS = (b"abcabcab1", b"cab2cab2c")
 FORMS = in_order((secret, b"<key>") for secret in SECRETS)
@@ -20,7 +20,7 @@ quick = settings(derandomize=True, max_examples=200, deadline=None, database=Non
 
 
 def filtered(body, sizes, *headers):
-    reply_filter, out = ReplyFilter(FORMS, Reply(200, b"", list(headers)), "GET", deque()), []
+    reply_filter, out = filter_reply(FORMS, Reply(200, b"", list(headers)), "GET", deque()), []
     while body:
         size = sizes[len(out) % len(sizes)]
         rest, body = body[:size], body[size:]

@@ -1,6 +1,6 @@
 """One decision. It never holds a secret, a placeholder or a query."""
 
-from typing import NamedTuple, Protocol
+from nacre.hints import NamedTuple, Protocol
 
 
 class Flow(NamedTuple):

@@ -2,6 +2,10 @@
 
 import _socket
 from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw
+from msgspec.json import encode
 
 from nacre import __version__
 from nacre.audit.event import Event
@@ -16,6 +20,7 @@ _PROFILES = ("host", "security_control")
 _METHODS = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
 _EVIDENCE = ("actor", "dst_endpoint", "http_request")
 _FINDINGS = ("finding", "quarantined")
+_GAP = b"\0"  # for what is filled in later: no encoded string can hold this byte
 _ENGINES = {"ssrf_denied": "ssrf"}
 # outcome: severity, action, disposition and status, each as (id, name)
 _OUTCOMES = {
@@ -45,7 +50,6 @@ def classified(category: Named, kind: Named, activity: Named, **more: Named) -> 
     return part
 
 
-@lru_cache(maxsize=256)
 def _constant_part(method: str, outcome: str) -> dict[str, object]:
     category = (4, "Network Activity")
     if outcome in _FINDINGS:
@@ -61,7 +65,6 @@ def _constant_part(method: str, outcome: str) -> dict[str, object]:
     return classified(category, kind, activity, **more)
 
 
-@lru_cache(maxsize=256)
 def _host_field(host: str) -> str:
     try:
         _socket.inet_pton(_socket.AF_INET6 if ":" in host else _socket.AF_INET, host)
@@ -70,11 +73,17 @@ def _host_field(host: str) -> str:
     return "ip"
 
 
+def _then_gap(text: str) -> Raw:
+    return Raw(encode(text)[:-1] + _GAP + b'"')
+
+
 @lru_cache(maxsize=256)
-def _described(event: Event) -> dict[str, object]:
-    flow, outcome, rule, method, scheme, path, error, reason = event[:8]
+def _around_path(before: tuple[Any, ...], after: tuple[Any, ...]) -> list[bytes]:
+    """An event's fields, encoded once for all the paths that a program asks a host for."""
+    event = Event._make((*before, "", *after))
+    flow, outcome, rule, method, scheme, _, error, reason = event[:8]
     binary = one_line(flow.binary)  # a file's name need not be valid UTF-8
-    record = _constant_part(method, outcome).copy()
+    record = _constant_part(method, outcome)
     record["actor"] = {"process": {"name": binary, "pid": flow.pid}}
     record["dst_endpoint"] = {_host_field(flow.host): flow.host, "port": flow.port}
     record["firewall_rule"] = {
@@ -83,9 +92,10 @@ def _described(event: Event) -> dict[str, object]:
     }
     if method:
         request: dict[str, object] = {"http_method": method} if method in _METHODS else {}
+        path = _then_gap("")
         request["url"] = {"scheme": scheme, "hostname": flow.host, "port": flow.port, "path": path}
         record["http_request"] = request
-        record["message"] = f"{outcome.upper()} {method} {scheme}://{flow.authority}{path}"
+        record["message"] = _then_gap(f"{outcome.upper()} {method} {scheme}://{flow.authority}")
         if event.detail:
             record["unmapped"] = {"operation": one_line(event.detail)}
     else:
@@ -95,43 +105,45 @@ def _described(event: Event) -> dict[str, object]:
     if error:
         record["status_code"] = error
         record["status_detail"] = one_line(reason)
-    return record
+    return encode(record)[:-1].split(_GAP)
 
 
 class Records:
-    """Numbers events within one epoch: the life of one supervisor."""
+    """Numbers and encodes events, a line each, within one epoch: the life of one supervisor."""
 
-    def __init__(self, epoch: str) -> None:
+    def __init__(self, epoch: str, sequence: int = 0) -> None:
         self._epoch = epoch
-        self._sequence = 0
-
-    def dropped(self, count: int, milliseconds: int) -> dict[str, object]:
-        """Stands for events that there was no room to keep."""
-        record = classified(
-            (0, "Uncategorized"), (0, "Base Event"), (OTHER, "Drop"), severity=(4, "High")
-        )
-        record["message"] = f"{count} events were dropped under overload"
-        record["unmapped"] = {"dropped": count}
-        return self._numbered(record, milliseconds)
-
-    def _numbered(self, record: dict[str, object], milliseconds: int) -> dict[str, object]:
-        self._sequence += 1
-        record["time"] = milliseconds
-        record["metadata"] = {
+        self.sequence = sequence
+        metadata = {
             "version": VERSION,
             "product": _PRODUCT,
             "profiles": _PROFILES,
-            "uid": f"{self._epoch}-{self._sequence}",
-            "correlation_uid": self._epoch,
-            "sequence": self._sequence,
+            "uid": _then_gap(f"{epoch}-"),
+            "correlation_uid": epoch,
+            "sequence": Raw(_GAP),
         }
-        return record
+        self._ending = (b',"metadata":%b}\n' % encode(metadata)).split(_GAP)
 
-    def next(self, event: Event, milliseconds: int) -> dict[str, object]:
-        record = self._numbered(_described(event).copy(), milliseconds)
+    def next(self, event: Event, milliseconds: int) -> bytes:
+        fields = encode(event.path)[1:-1].join(_around_path(event[:5], event[6:]))
         if event.outcome in _FINDINGS:
-            record["finding_info"] = {
-                "uid": f"{self._epoch}-{self._sequence}",
+            finding = {
+                "uid": f"{self._epoch}-{self.sequence + 1}",
                 "title": one_line(event.reason),
             }
-        return record
+            fields += b',"finding_info":' + encode(finding)
+        return self._numbered(fields, milliseconds)
+
+    def dropped(self, count: int, milliseconds: int, cause: str = "under overload") -> bytes:
+        """Stands for events that could not be kept."""
+        record = classified(
+            (0, "Uncategorized"), (0, "Base Event"), (OTHER, "Drop"), severity=(4, "High")
+        )
+        record["message"] = f"{count} events were dropped {cause}"
+        record["unmapped"] = {"dropped": count}
+        return self._numbered(encode(record)[:-1], milliseconds)
+
+    def _numbered(self, fields: bytes, milliseconds: int) -> bytes:
+        self.sequence += 1
+        ending = (b"%d" % self.sequence).join(self._ending)
+        return b'%b,"time":%d%b' % (fields, milliseconds, ending)

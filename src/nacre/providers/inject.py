@@ -92,11 +92,14 @@ class Binding:
             raise unavailable("the request holds a placeholder that this sandbox was not given")
         if key.expired:
             raise unavailable(f"the {key.provider} credential has expired")
-        if key not in self.keys_at(path):
+        if key not in self._at(path):
             raise _mismatch(f"the {key.provider} credential is not bound to this endpoint")
         return key
 
     def keys_at(self, path: str) -> list[Key]:
+        return [key for key in self._at(path) if not key.expired]
+
+    def _at(self, path: str) -> list[Key]:
         keys = self._everywhere or [
             key for key, paths in self._paths.items() if any(selects_path(p, path) for p in paths)
         ]
@@ -104,11 +107,13 @@ class Binding:
             raise _mismatch("this port takes TLS, and a credential is never sent there without it")
         for key in keys:
             key.refresh()
-        return [key for key in keys if not key.expired]
+        return keys
 
     def forms(self) -> Forms:
         """What to scrub from replies. An upstream may show later what it was sent earlier."""
-        count = sum([len(key.forms) for key in self._paths])  # forms are only ever added
+        count = 0
+        for key in self._paths:
+            count += len(key.forms)  # forms are only ever added
         if count != self._counted:
             self._counted = count
             self._forms = in_order(form for key in self._paths for form in key.forms.items())
@@ -131,7 +136,7 @@ class Injection:
         self.query = query and PLACEHOLDER.sub(lambda found: _quoted(self._key(found)), query)
         self.headers = headers
         for index, (name, value) in enumerate(headers):
-            if _MARK in value:
+            if value.find(_MARK) >= 0:  # `in` first tries it as a number, at twice the cost
                 headers[index] = name, self._in_header(value)
             elif value[:6].lower() == b"basic ":
                 headers[index] = name, self._in_basic(value)
@@ -152,7 +157,7 @@ class Injection:
 
     def _in_header(self, value: bytes) -> bytes:
         found = _WHOLE_OR_AFTER_A_WORD.fullmatch(value)
-        if not found or _MARK in found[1]:
+        if not found or found[1].find(_MARK) >= 0:
             raise unavailable("a placeholder must be a header's whole value, or follow one word")
         self._has_key = True
         key = self._binding.key_for(found[2].decode(), self._checked_path)

@@ -15,6 +15,12 @@ def masked(forms: Forms) -> Forms:
     return tuple((secret, b"*" * len(secret)) for secret, _ in forms)
 
 
+def scrubbed(forms: Forms, data: bytes) -> bytes:
+    for secret, shown in forms:
+        data = data.replace(secret, shown)
+    return data
+
+
 class Scrubber:
     def __init__(self, forms: Forms) -> None:
         self._forms = forms
@@ -25,13 +31,11 @@ class Scrubber:
         return [(name, self.whole(value)) for name, value in headers if self.whole(name) == name]
 
     def whole(self, data: bytes) -> bytes:
-        for secret, shown in self._forms:
-            data = data.replace(secret, shown)
-        return data
+        return scrubbed(self._forms, data)
 
     def feed(self, data: bytes) -> bytes:
         """Holds back only an ending that could begin a secret, or event streams would stall."""
-        data = self.whole(self._tail + data)
+        data = scrubbed(self._forms, self._tail + data)
         cut = len(data)
         for secret, _ in self._forms:
             at = data.find(secret[0], max(0, len(data) - len(secret) + 1), cut)

@@ -6,10 +6,11 @@
   `exchange` moves one request and its reply between two sides, in any pair of protocols.
 - `pipeline` judges a request, runs the middleware `chain` and adds the credential. `replies` takes
   secrets out of what comes back. Each `step` of a chain is `hosted` here, or `remote`.
-- `websocket` and `relay` carry what is not a request between two `Leg`s.
+- `websocket` and `relay` carry what is not a request between two `Leg`s, whose
+  library has a few `mends`.
 - `upstream` keeps connections that `dial` makes, directly or through a `tunnel`.
 - `resident` is the supervisor as a process of its own. It takes `orders` from a gateway, keeps a
-  `keyring` across them, and has an `outbox` for events.
+  `keyring` across them, and has an `outbox` for events, with a `tally` of them.
 - `trust` and `authority` keep the CA under which TLS is terminated.
 
 It opens no path in the sandbox, and trusts no message's size or shape.

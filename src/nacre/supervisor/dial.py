@@ -115,13 +115,10 @@ async def _connect(ip: str, port: int) -> socket.socket:
 
 async def secure(route: Route, sock: socket.socket, context: ssl.SSLContext, host: str) -> Leg:
     try:
-        # aiofastnet's own limit ends before it writes the certificate to a temporary file, and
-        # it never answers if that fails.
         async with asyncio.timeout(DIAL_SECONDS):
             return await Leg.to_server(sock, context, host)
     except TimeoutError:
-        fix = "if the server is up, check that the host's temporary folder can be written"
-        raise unreachable(route, f"TLS with {host} timed out", fix) from None
+        raise unreachable(route, f"TLS with {host} timed out") from None
     except ssl.SSLCertVerificationError as error:
         fix = "if a private CA signed it, name that CA in SSL_CERT_FILE when you run nacre"
         reason = f"the certificate of {host} is not trusted: {error.verify_message}"

@@ -22,7 +22,7 @@ from nacre.supervisor.pipeline import Passage, Pipeline
 from nacre.supervisor.questions import Unanswered
 from nacre.supervisor.refusal import Refusal
 from nacre.supervisor.relay import relay
-from nacre.supervisor.replies import ReplyFilter
+from nacre.supervisor.replies import ReplyFilter, filter_reply
 from nacre.supervisor.upstream import Upstream
 
 if TYPE_CHECKING:
@@ -34,20 +34,9 @@ _OUTCOME = {"chunk_id": "id", "status": "status", "rejection_reason": "reason"}
 class Exchange:
     _passage: Passage
     _asked = False  # it has been held, which happens once
-    _desk: Desk | None = None  # where it has a place
     _outcome: Mapping[str, str] = {}  # of its proposal
     _reported = ""  # the reason for which it was held
-    _started = False
-    _done = False
-    _sent = False  # the whole request has been passed on
-    _replying = False
-    _back: Side | None = None
-    _filter: ReplyFilter | None = None
-    _chain: "Chain | None" = None
-    _reviewed = False  # the reply comes through middleware, and has been scrubbed
-    _task: asyncio.Task[None] | None = None  # while it waits for a body, middleware or a dial
     _arrival: asyncio.Event | None = None  # while it waits for a body
-    _held = 0  # bytes of body, counted against the supervisor's budget
 
     def __init__(
         self, pipeline: Pipeline, upstream: Upstream, request: Request, front: Front
@@ -56,6 +45,15 @@ class Exchange:
         self._upstream = upstream
         self._request = request
         self._front = front
+        self._back: Side | None = None
+        self._started = self._done = self._replying = False
+        self._sent = False  # the whole request has been passed on
+        self._filter: ReplyFilter | None = None
+        self._chain: Chain | None = None
+        self._reviewed = False  # the reply comes through middleware, and has been scrubbed
+        self._task: asyncio.Task[None] | None = None  # waits for a body, middleware or a dial
+        self._desk: Desk | None = None  # where it has a place
+        self._held = 0  # bytes of body, counted against the supervisor's budget
 
     def advance(self) -> None:
         """Move all that can move. Whatever happens, on either side, leads here."""
@@ -208,13 +206,13 @@ class Exchange:
         return whole if len(whole) <= limit else None
 
     def _connect(self) -> None:
-        async def dial() -> None:
-            self._begin(await self._upstream.link(self._request))
-
         if link := self._upstream.ready(self._request):
             self._begin(link)
         else:
-            self._wait_for(dial())
+            self._wait_for(self._dial())
+
+    async def _dial(self) -> None:
+        self._begin(await self._upstream.link(self._request))
 
     def _begin(self, link: Link) -> None:
         if self._chain and self._chain.awaits_reply:
@@ -228,7 +226,7 @@ class Exchange:
         events = front.events
         while events and not self._sent:
             event = events[0]
-            if isinstance(event, bytes):
+            if type(event) is bytes:  # in half the time that `isinstance` takes to say no
                 if back.congested:
                     break
                 back.send_data(event)
@@ -248,7 +246,7 @@ class Exchange:
         events = back.events
         while events:
             event = events[0]
-            if isinstance(event, bytes):
+            if type(event) is bytes:
                 if front.congested:
                     return
                 events.popleft()
@@ -259,7 +257,7 @@ class Exchange:
                 front.send_data(event)
                 continue
             events.popleft()
-            if isinstance(event, Reply):
+            if type(event) is Reply:
                 if event.status == 101:
                     return self._switch(event, front, back)
                 self._pass_head(event, front, back)
@@ -282,7 +280,7 @@ class Exchange:
         if 200 <= reply.status < 300 and self._passage.endpoint.protocol == "websocket":
             raise self._bad_reply("it answers an upgrade as a plain request, which no rule allows")
         if (forms := self._passage.forms) and not self._reviewed:
-            self._filter = ReplyFilter(forms, reply, self._request.method, back.events)
+            self._filter = filter_reply(forms, reply, self._request.method, back.events)
         if reply.status >= 200:
             self._replying = True
             reply.last = not self._sent  # where the next request begins is no longer agreed

@@ -10,12 +10,16 @@ from collections.abc import Callable
 
 import aiofastnet
 
+from nacre.supervisor.mends import keep_certificates_in_memory
 from nacre.supervisor.turn import turn_of
 
 # Bounds only the wait for a peer to take its last bytes, which may be a slow reader's.
 _TLS_CLOSE_SECONDS = 3600.0
-_SMALL_BYTES = 8 << 10  # less than this waits for its place in the turn
+# Less than this waits for its place in the turn.
+_SMALL_READ, _SMALL_WRITE = 8 << 10, 64 << 10
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+keep_certificates_in_memory()
 
 
 class Leg(asyncio.Protocol):
@@ -33,7 +37,8 @@ class Leg(asyncio.Protocol):
         self.protocol = ""  # as agreed in the TLS handshake
         self._turn = turn_of(loop)
         self._arrived = b""
-        self._leaving = b""
+        self._leaving: list[bytes] = []
+        self._leaving_size = 0
         self._open = False
         self._reading = True
         self._on_data: Callable[[bytes], None] = self._keep
@@ -107,14 +112,16 @@ class Leg(asyncio.Protocol):
             self.transport.pause_reading()
 
     def write(self, data: bytes) -> None:
-        waiting, self._leaving = self._leaving, self._leaving + data
-        if len(self._leaving) >= _SMALL_BYTES:
-            self._send()
-        elif not waiting:
+        if not self._leaving:
             self._turn.write(self._send)
+        self._leaving.append(data)
+        self._leaving_size += len(data)
+        if self._leaving_size >= _SMALL_WRITE:
+            self._send()
 
     def _send(self) -> None:
-        data, self._leaving = self._leaving, b""
+        data = b"".join(self._leaving)
+        self._leaving, self._leaving_size = [], 0
         if data and not self.transport.is_closing():
             self.transport.write(data)
 
@@ -146,7 +153,7 @@ class Leg(asyncio.Protocol):
 
     def sever(self) -> None:
         """Cut, and drop whatever has not been handled or written."""
-        self._arrived = self._leaving = self.early = b""
+        self._arrived, self._leaving, self.early = b"", [], b""
         self._on_data = _discard
         self.cut()
 
@@ -174,7 +181,7 @@ class Leg(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         waiting, self._arrived = self._arrived, self._arrived + data
-        if len(self._arrived) >= _SMALL_BYTES:
+        if len(self._arrived) >= _SMALL_READ:
             self._deliver()
         elif not waiting:
             self._turn.work(self._deliver)

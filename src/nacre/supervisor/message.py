@@ -24,26 +24,26 @@ _MAX_LENGTH_DIGITS = 18
 
 
 class Request:
-    authority: bytes | None = None
-    length: int | None = None  # of the body, if it was stated
-    streamed = False  # there is a body, of no stated length
-    wants_trailers = False
-    overrides: tuple[str, ...] = ()  # methods that a header asks the server to assume
-    offer = b""  # the protocol to upgrade to, as the client wrote it
-    upgrade = ""  # the same in lower case, while the offer stands
-    last = False  # on its connection
-    modern = True  # not HTTP/1.0
-    fault = ""
-    path = ""  # canonical and free of secrets, once known
-
     def __init__(self, method: str, target: bytes, fields: Headers) -> None:
+        # Defaults are set here and not on the class, from where they are much slower to read.
         self.method = method
         self.target = target  # as it came, and in the end as it is sent
-        self.headers: Headers = [  # end to end only
-            pair
-            for pair in fields
-            if (name := pair[0].lower()) not in _NOTED or self._note(name, pair[1].strip())
-        ]
+        self.path = ""  # canonical and free of secrets, once known
+        self.authority: bytes | None = None
+        self.length: int | None = None  # of the body, if it was stated
+        self.streamed = False  # there is a body, of no stated length
+        self.wants_trailers = False
+        self.overrides: tuple[str, ...] = ()  # methods that a header asks the server to assume
+        self.offer = b""  # the protocol to upgrade to, as the client wrote it
+        self.upgrade = ""  # the same in lower case, while the offer stands
+        self.last = False  # on its connection
+        self.modern = True  # not HTTP/1.0
+        self.fault = ""
+        self.headers: Headers = []  # end to end only
+        for pair in fields:
+            name = pair[0].lower()
+            if name not in _NOTED or self._note(name, pair[1].strip()):
+                self.headers.append(pair)
 
     def _note(self, name: bytes, value: bytes) -> bool:
         """Returns whether the header goes on as it is."""
@@ -81,31 +81,27 @@ class Request:
 
 
 class Reply:
-    length: int | None = None
-    chunked = False
-    upgrade = b""
-    last = False  # on its connection
-    fault = ""
-
     def __init__(self, status: int, reason: bytes, fields: Headers) -> None:
         self.status = status
         self.reason = reason
-        self.headers: Headers = [
-            pair
-            for pair in fields
-            if (name := pair[0].lower()) not in HOP_HEADERS or self._note(name, pair[1].strip())
-        ]
-
-    def _note(self, name: bytes, value: bytes) -> bool:
-        if name == b"content-length":
-            self.length = _length(value)
-        elif name == b"transfer-encoding":
-            if self.chunked or value.lower() != b"chunked":
-                self.fault = "it has a Transfer-Encoding other than chunked"
-            self.chunked = True
-        elif name == b"upgrade":
-            self.upgrade = value
-        return False
+        self.length: int | None = None
+        self.chunked = False
+        self.upgrade = b""
+        self.last = False  # on its connection
+        self.fault = ""
+        self.headers: Headers = []
+        for pair in fields:
+            name = pair[0].lower()
+            if name not in HOP_HEADERS:
+                self.headers.append(pair)
+            elif name == b"content-length":
+                self.length = _length(pair[1].strip())
+            elif name == b"transfer-encoding":
+                if self.chunked or pair[1].strip().lower() != b"chunked":
+                    self.fault = "it has a Transfer-Encoding other than chunked"
+                self.chunked = True
+            elif name == b"upgrade":
+                self.upgrade = pair[1].strip()
 
     def has_body(self, method: str) -> bool:
         return self.status >= 200 and self.status not in (204, 304) and method != "HEAD"

@@ -6,8 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 
-import msgspec.json
-
 from nacre.audit.event import Event
 from nacre.audit.ocsf import Records
 
@@ -64,9 +62,9 @@ class Outbox:
         self._admit_losses()
         spool(folder, self._epoch, self._lines)
 
-    def _keep(self, record: dict[str, object]) -> None:
-        self._lines.append(msgspec.json.encode(record) + b"\n")
-        self._size += len(self._lines[-1])
+    def _keep(self, line: bytes) -> None:
+        self._lines.append(line)
+        self._size += len(line)
 
     def _admit_losses(self) -> None:
         if self._dropped:

@@ -34,13 +34,6 @@ ReadBody = Callable[[int], Awaitable[bytes | None]]
 class Passage:
     """One request on its way through."""
 
-    needs_body = False
-    reads_messages = False  # after an upgrade to WebSocket
-    altered = False  # middleware has had it
-    released = False
-    judged_body: bytes | None = None
-    forms: Forms = ()  # what to scrub from the reply
-
     def __init__(self, request: Request, path: str, query: str | None, verdict: Verdict) -> None:
         assert verdict.endpoint
         self.request = request
@@ -48,6 +41,12 @@ class Passage:
         self.query = query
         self.verdict = verdict
         self.endpoint: Endpoint = verdict.endpoint
+        self.needs_body = False
+        self.reads_messages = False  # after an upgrade to WebSocket
+        self.altered = False  # middleware has had it
+        self.released = False
+        self.judged_body: bytes | None = None
+        self.forms: Forms = ()  # what to scrub from the reply
 
 
 @lru_cache(maxsize=256)  # an agent asks the same of its model or its tools again and again
@@ -124,7 +123,8 @@ class Pipeline:
                 raise self.refusal(400, "invalid_request", "a method override is ambiguous here")
             if verdict.denial is None:
                 verdict = route.request(method, request.path, query)
-        self.enforce(verdict)
+        if verdict.denial:
+            self.enforce(verdict)
         passage = Passage(request, path, query, verdict)
         endpoint = passage.endpoint
         if request.upgrade:
@@ -263,11 +263,11 @@ class Pipeline:
 
     def record(self, request: Request, method: str, verdict: Verdict) -> None:
         """Of something that is let through."""
-        place = method, self.scheme, request.path
+        flow, scheme, path, detail = self.flow, self.scheme, request.path, verdict.detail
         if verdict.denial:
-            event = denial_event(self.flow, "audited", verdict.denial, *place, verdict.detail)
+            event = denial_event(flow, "audited", verdict.denial, method, scheme, path, detail)
         else:
-            event = Event(self.flow, "allowed", verdict.rule, *place, detail=verdict.detail)
+            event = Event(flow, "allowed", verdict.rule, method, scheme, path, detail=detail)
         self.service.record(event)
 
     def report(

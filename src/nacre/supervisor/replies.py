@@ -3,7 +3,7 @@
 from collections import deque
 
 from nacre.providers.inject import Headers
-from nacre.providers.scrub import Forms, Scrubber, masked
+from nacre.providers.scrub import Forms, Scrubber, masked, scrubbed
 from nacre.supervisor.decoding import Decoder, DecodingError
 from nacre.supervisor.message import PLAIN_END, Event, Reply, Request, is_grpc, values, without
 
@@ -24,33 +24,38 @@ def ask_for_readable_reply(request: Request) -> None:
     request.headers = kept
 
 
+def filter_reply(
+    forms: Forms, reply: Reply, method: str, events: deque[Event]
+) -> "ReplyFilter | None":
+    """Scrubs the head, and the body too if `events` holds all of it. Returns what is needed for
+    anything still to come."""
+    head = reply.reason + b"\n".join(map(b":".join, reply.headers))
+    if scrubbed(forms, head) != head:
+        reply.reason = scrubbed(forms, reply.reason)
+        reply.headers = Scrubber(forms).headers(reply.headers)
+    if not reply.has_body(method):
+        return ReplyFilter(forms, None, None)
+    head, decoder = head.lower(), None  # one search of it costs less than a look at each header
+    if head.find(b"content-encoding:") >= 0:
+        decoder = Decoder.of(b",".join(values(reply.headers, b"content-encoding")))
+        reply.headers = without(reply.headers, b"content-encoding")
+    grpc = head.find(b"grpc") >= 0 and is_grpc(reply.headers)
+    if reply.length and not (decoder or grpc) and len(events) == 2 and events[1] is PLAIN_END:
+        assert isinstance(events[0], bytes)
+        events[0] = body = scrubbed(forms, events[0])
+        reply.length = len(body)
+        return None
+    reply.length = None if reply.length != 0 else 0
+    return ReplyFilter(forms, decoder, _GrpcScrubber(forms) if grpc else Scrubber(forms))
+
+
 class ReplyFilter:
-    """Making one changes the reply's head. `events` holds what has come of its body."""
-
-    _decoder: Decoder | None = None
-    _scrubber: "Scrubber | _GrpcScrubber | None" = None
-
-    def __init__(self, forms: Forms, reply: Reply, method: str, events: deque[Event]) -> None:
-        self._whole = whole = Scrubber(forms)
-        head = reply.reason + b"\n".join(map(b":".join, reply.headers))
-        if whole.whole(head) != head:
-            reply.reason, reply.headers = whole.whole(reply.reason), whole.headers(reply.headers)
-        if not reply.has_body(method):
-            return
-        head = head.lower()  # one search of it costs less than a look at each header
-        if b"content-encoding:" in head:
-            self._decoder = Decoder.of(b",".join(values(reply.headers, b"content-encoding")))
-            reply.headers = without(reply.headers, b"content-encoding")
-        if b"grpc" in head and is_grpc(reply.headers):
-            self._scrubber = _GrpcScrubber(forms)
-        elif reply.length and not self._decoder and len(events) == 2 and events[1] is PLAIN_END:
-            assert isinstance(events[0], bytes)
-            events[0] = body = whole.whole(events[0])
-            reply.length = len(body)
-            return
-        else:
-            self._scrubber = whole
-        reply.length = None if reply.length != 0 else 0
+    def __init__(
+        self, forms: Forms, decoder: Decoder | None, scrubber: "Scrubber | _GrpcScrubber | None"
+    ) -> None:
+        self._forms = forms
+        self._decoder = decoder
+        self._scrubber = scrubber
 
     def body(self, data: bytes) -> tuple[bytes, bytes | None]:
         """What to pass on, and the input to give again if there may be more."""
@@ -63,7 +68,7 @@ class ReplyFilter:
         if self._decoder:
             self._decoder.finish()
         tail = self._scrubber.finish() if self._scrubber else b""
-        return tail, trailers and self._whole.headers(trailers)
+        return tail, trailers and Scrubber(self._forms).headers(trailers)
 
 
 class _GrpcScrubber:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from nacre.audit.event import Event, Sink
 from nacre.supervisor.kept import Kept
+from nacre.supervisor.mends import ignore_abandoned_handshakes
 from nacre.supervisor.settings import Settings
 from nacre.supervisor.trust import read_roots
 from nacre.supervisor.watch import Watch
@@ -26,6 +27,7 @@ class Service:
         # it map and unmap memory for each piece of a download.
         bytes(4 << 20)
         self.loop = asyncio.get_running_loop()
+        ignore_abandoned_handshakes(self.loop)
         self.settings = settings
         self.advisor = advisor  # there is none without a gateway
         self.watch = Watch(self)

@@ -30,8 +30,9 @@ class Http1Client(Writer):
             own += b"Connection: Upgrade\r\nUpgrade: %b\r\n" % request.offer
         elif request.wants_trailers:
             own += b"Connection: TE\r\nTE: trailers\r\n"
-        head = (request.method.encode(), request.target, request.authority, lines(request.headers))
-        self._out.append(b"%b %b HTTP/1.1\r\nHost: %b\r\n%b%b\r\n" % (*head, own))
+        method, target, headers = request.method.encode(), request.target, lines(request.headers)
+        head = method, target, request.authority, headers, own
+        self.leg.write(b"%b %b HTTP/1.1\r\nHost: %b\r\n%b%b\r\n" % head)
         self._chunked, self._method, self._sent = request.streamed, request.method, False
         self._reader.final, self._reader.complete = None, False
         self.idle = self.available = False
@@ -75,10 +76,10 @@ class Http1Client(Writer):
 
     def send_end(self, trailers: Headers) -> None:
         self._sent = True
-        super().send_end(trailers)
+        if self._chunked:
+            super().send_end(trailers)
 
     def flush(self) -> None:
-        self._write()
         self.leg.read(not self.events)
 
     def finish(self) -> None:
@@ -93,7 +94,7 @@ class Http1Client(Writer):
 
     def cut(self, code: int | None = None) -> None:
         self._exchange = None
-        self.leg.cut()
+        self.leg.sever()
 
     def take_over(self) -> Leg:
         self._exchange = None

@@ -20,18 +20,25 @@ from nacre.supervisor.message import (
 
 class _Reader:
     limit: int
-    complete = False  # the last message whose head was read has ended
     _parser: httptools.HttpRequestParser | httptools.HttpResponseParser
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.unparsed: bytes | None = None  # after an upgrade: all that followed
+        self.complete = False  # the last message whose head was read has ended
+        self._text: list[bytes] = []
+        fields: Headers = []
+        self._fields = fields
+        # The parser's busiest callbacks look nothing up, and three of them run no Python.
+        self.on_url = self.on_status = self._text.append
+        self.on_header = lambda name, value: fields.append((name, value))
+        self.on_body = self.events.append
         self.restart()
 
     def restart(self) -> None:
         """Expect a new message, whatever the last one announced."""
-        self._text = b""
-        self._fields: Headers = []
+        self._text.clear()
+        self._fields.clear()
         self._fed = 0  # at least the size of the head or trailers so far
         self._silent = 0  # bytes fed since the parser last gave an event
         self._failed = False
@@ -67,26 +74,17 @@ class _Reader:
     def _too_large(self) -> None:
         self.fail(Fault(f"the head is over {self.limit >> 10} KiB", too_large=True))
 
-    def _take_fields(self) -> Headers:
-        fields, self._fields = self._fields, []
-        if self._fed > self.limit and head_size(self._text, fields) > self.limit:
+    def _take_head(self) -> tuple[bytes, Headers]:
+        text, fields = b"".join(self._text), self._fields.copy()
+        self._text.clear()
+        self._fields.clear()
+        if self._fed > self.limit and head_size(text, fields) > self.limit:
             raise OverflowError
-        return fields
-
-    def on_url(self, text: bytes) -> None:
-        self._text += text
-
-    on_status = on_url
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields.append((name, value))
-
-    def on_body(self, data: bytes) -> None:
-        self.events.append(data)
+        return text, fields
 
     def on_message_complete(self) -> None:
         self.complete = True
-        self.events.append(End.of(self._take_fields()) if self._fields else PLAIN_END)
+        self.events.append(End.of(self._take_head()[1]) if self._fields else PLAIN_END)
 
 
 class RequestReader(_Reader):
@@ -113,8 +111,9 @@ class RequestReader(_Reader):
 
     def on_headers_complete(self) -> None:
         parser = self._parser
-        request = Request(parser.get_method().decode(), self._text, self._take_fields())
-        self._text, self.complete = b"", False
+        target, fields = self._take_head()
+        request = Request(parser.get_method().decode(), target, fields)
+        self.complete = False
         version = parser.get_http_version()
         if version != "1.1":
             request.modern, request.last = False, True
@@ -147,8 +146,8 @@ class ReplyReader(_Reader):
 
     def on_headers_complete(self) -> None:
         parser = self._parser
-        reply = Reply(parser.get_status_code(), self._text, self._take_fields())
-        self._text = b""
+        reason, fields = self._take_head()
+        reply = Reply(parser.get_status_code(), reason, fields)
         if (reply.status == 101) != parser.should_upgrade():
             reply.fault = "it switches protocols in part"
         if reply.status >= 200:
@@ -159,7 +158,7 @@ class ReplyReader(_Reader):
 
     def on_message_complete(self) -> None:
         if self.final:
-            super().on_message_complete()
+            _Reader.on_message_complete(self)
 
     def end_without_body(self) -> None:
         """The parser cannot know that none follows the reply to a HEAD."""

@@ -85,11 +85,9 @@ class Http1Server(Writer):
         elif not request.modern:
             return
         head = (reply.status, reply.reason, lines(reply.headers), own)
-        self._out.append(b"HTTP/1.1 %d %b\r\n%b%b\r\n" % head)
+        self.leg.write(b"HTTP/1.1 %d %b\r\n%b%b\r\n" % head)
 
     def flush(self) -> None:
-        if self._out:
-            self._write()
         self.leg.read(not (self.events or self._reader.unparsed))
 
     def finish(self) -> None:
@@ -106,17 +104,14 @@ class Http1Server(Writer):
         self._exchange = None
         if self._shows_a_cut:
             return self._close()
-        self._write()
         self._over = True
         self.leg.cut()
 
     def take_over(self) -> Leg:
-        self._write()
         self._exchange = None
         return self.leg.detach(self._reader.unparsed or b"")
 
     def _close(self, all_in: bool = False) -> None:
-        self._write()
         self._over = True
         if self._request.method and not self._request.fault:
             all_in |= isinstance(self.events[-1], End) if self.events else self._reader.complete

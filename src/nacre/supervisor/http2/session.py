@@ -7,7 +7,8 @@ one stalled stream holds up no other.
 import asyncio
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from h2 import events as h2_events
@@ -212,7 +213,7 @@ class Session:
         except H2Error:
             return self._end("it is not valid HTTP/2")
         woken: dict[int, None] = {}
-        for event in events:
+        for event in _joined(events):
             woken.update(dict.fromkeys(self._take(event)))
         self._open_window()
         self._wake(woken)
@@ -299,6 +300,21 @@ class Session:
         self._unwritten = 0
         if data := self.h2.data_to_send():
             self.leg.write(data)
+
+
+def _joined(events: list[Any]) -> Iterator[h2_events.Event]:
+    """Each run of DATA frames on one stream as one, since all that follows costs by the piece."""
+    for number, group in groupby(events, _stream_of_data):
+        run = list(group)
+        if number and len(run) > 1:
+            run[0].data = b"".join([event.data for event in run])
+            run[0].flow_controlled_length = sum(event.flow_controlled_length for event in run)
+            del run[1:]
+        yield from run
+
+
+def _stream_of_data(event: Any) -> int:
+    return event.stream_id if type(event) is h2_events.DataReceived else 0
 
 
 _HEADS = (

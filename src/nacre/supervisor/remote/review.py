@@ -29,7 +29,7 @@ from nacre.supervisor.message import (
 from nacre.supervisor.refusal import Refusal
 from nacre.supervisor.remote.headers import INTEGRITY
 from nacre.supervisor.remote.stage import HEADERS_ONLY, RemoteStage
-from nacre.supervisor.replies import ReplyFilter
+from nacre.supervisor.replies import ReplyFilter, filter_reply
 from nacre.supervisor.step import size_text
 
 MAX_UNIT_BYTES = 64 << 10
@@ -135,7 +135,7 @@ class Review:
                 raise _Broken(Fault(reply.fault))
             if passage.forms:
                 method = passage.request.method
-                self._filter = ReplyFilter(passage.forms, reply, method, self._back.events)
+                self._filter = filter_reply(passage.forms, reply, method, self._back.events)
             if reply.status >= 200:
                 break
             self._pass(reply)

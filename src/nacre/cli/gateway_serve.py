@@ -54,10 +54,11 @@ def _run(handler: _Handler, args: argparse.Namespace) -> None:
         raise output.Failure(str(error)) from None
 
 
-def _serve(_: argparse.Namespace, config: "Config", folder: Path) -> None:
+def _serve(args: argparse.Namespace, config: "Config", folder: Path) -> None:
     from nacre.gateway.serve import serve
+    from nacre.gateway.storage import without_settings
 
-    serve(config, folder)
+    serve(without_settings(folder) if args.config is None else config, folder)
 
 
 def _authority(config: "Config", folder: Path) -> "Authority":
@@ -77,10 +78,13 @@ def _print_ca(_: argparse.Namespace, config: "Config", folder: Path) -> None:
 
 def _issue(args: argparse.Namespace, config: "Config", folder: Path) -> None:
     from nacre.gateway.files import write_private
+    from nacre.gateway.storage import needed
 
     if not args.subject.isprintable() or not 0 < len(args.subject.encode()) <= 64:
         args.error("NAME is 1 to 64 bytes of printable text")
     authority, out = _authority(config, folder), Path(args.out)
+    if config.oidc or "oidc" in needed(folder):
+        output.warn("this gateway uses [oidc], under which a certificate signs nobody in")
     pair = authority.client(args.subject, args.days, _UNITS[args.role])
     files = {"ca.crt": authority.certificate, "tls.crt": pair.certificate, "tls.key": pair.key}
     if args.out == "-":
@@ -124,10 +128,12 @@ def _backup(args: argparse.Namespace, config: "Config", folder: Path) -> None:
 
 def _restore(args: argparse.Namespace, config: "Config", folder: Path) -> None:
     from nacre.gateway.backups import restore
-    from nacre.gateway.storage import chosen
+    from nacre.gateway.storage import chosen, note_needed
 
     with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
         restore(chosen(config.database, folder), folder, file)
+    if args.config is not None:
+        note_needed(config, folder)
     output.done("Restored the database")
 
 

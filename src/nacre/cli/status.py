@@ -29,13 +29,14 @@ def _status(args: argparse.Namespace) -> None:
     try:
         health = connection.rpc.Health(pb.HealthRequest(), _PATIENCE_SECONDS)
         shape |= {"status": "connected", "version": health.version}
-        about = connection.rpc.DescribeGateway(pb.DescribeGatewayRequest(), _PATIENCE_SECONDS)
-        shape |= {"authentication": "authenticated", "pid": about.pid}
+        if target.is_local:
+            about = connection.rpc.DescribeGateway(pb.DescribeGatewayRequest(), _PATIENCE_SECONDS)
+            shape["pid"] = about.pid
+        else:  # which needs no role, so that no denial is recorded
+            connection.rpc.GetCurrentUser(pb.GetCurrentUserRequest(), _PATIENCE_SECONDS)
+        shape["authentication"] = "authenticated"
     except NacreError as error:
-        if error.code == "PERMISSION_DENIED":
-            shape["authentication"] = "authenticated"
-            return
-        if error.code == "UNAUTHENTICATED":
+        if error.code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
             shape["authentication"] = "failed"
         raise
     finally:

@@ -4,13 +4,14 @@ import os
 import sys
 
 from nacre.api.local import gateway_folder
-from nacre.gateway.config import Config
 from nacre.gateway.errors import SetupError
 from nacre.gateway.serve import serve
+from nacre.gateway.storage import without_settings
 
 if __name__ == "__main__":
     try:
-        serve(Config(version=1), gateway_folder(os.environ))
+        folder = gateway_folder(os.environ)
+        serve(without_settings(folder), folder)
     except (SetupError, OSError) as error:
         sys.exit(str(error))
     os._exit(0)

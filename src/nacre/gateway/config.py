@@ -123,20 +123,36 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.console and not self.oidc:
             raise ValueError("`[console]` needs `[oidc]`")
 
+    @property
+    def governing(self) -> list[str]:
+        """The settings without which its sandboxes would be stopped, or go ungoverned."""
+        names = ["oidc", "host", "quota", "interceptors", "middleware", "otlp", "kubernetes"]
+        names += ("driver", "image") if self.tcp else ()  # guests may have only those
+        return [name for name in names if getattr(self, name) != getattr(Config(1), name)]
 
-def load_config(path: Path) -> Config:
+
+def read_text(path: Path) -> str:
+    """The settings, or a file that they name."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise SetupError(f"{path} is over {_MAX_BYTES} bytes")
-        fields = tomllib.loads(content.decode("utf-8-sig"))
-        if "openshell" in fields:
-            raise SetupError(f"{path}: OpenShell's gateway settings are not supported")
-        return msgspec.convert(fields, Config)
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def load_config(path: Path) -> Config:
+    try:
+        fields = tomllib.loads(read_text(path))
+        if "openshell" in fields:
+            raise SetupError(f"{path}: OpenShell's gateway settings are not supported")
+        for name in ("interceptors", "middleware"):
+            if isinstance(fields.get(name), dict):
+                raise SetupError(f"{path}: write [[{name}]], with two brackets, for each service")
+        return msgspec.convert(fields, Config)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise SetupError(f"{path}: {str(error).replace('`$.', '`')}") from None

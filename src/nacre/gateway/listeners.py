@@ -6,6 +6,7 @@ import logging
 import os
 import pwd
 import ssl
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,10 +17,11 @@ from msgspec.structs import replace
 from nacre.api.local import SOCKET
 from nacre.api.methods import MAX_MESSAGE_BYTES
 from nacre.gateway.config import Address, Tcp
-from nacre.gateway.errors import Denied, SetupError
+from nacre.gateway.errors import Denied, SetupError, Unauthenticated
 from nacre.gateway.logons import Logons
 from nacre.gateway.oidc.config import ADMIN_ROLE, OWNER_PREFIX, USER_ROLE
 from nacre.gateway.rpc import Authenticate, Caller, Dispatcher, Routes
+from nacre.gateway.storage import note_needed
 from nacre.gateway.store import Record
 
 if TYPE_CHECKING:
@@ -80,6 +82,7 @@ class Listeners:
         self._bind_unix()
 
     async def start(self) -> None:
+        note_needed(self._gateway.config, self._gateway.folder)
         for server in self._servers:
             await server.start()
         await self._gateway.console.start()
@@ -203,7 +206,8 @@ class Listeners:
         from cryptography import x509
 
         pem = b"".join(context.auth_context()["x509_pem_cert"])
-        name = x509.load_pem_x509_certificate(pem).subject
+        certificate = x509.load_pem_x509_certificate(pem)
+        name, expires = certificate.subject, certificate.not_valid_after_utc.timestamp()
         subjects, roles = (
             tuple(str(each.value) for each in name.get_attributes_for_oid(part))
             for part in (x509.NameOID.COMMON_NAME, x509.NameOID.ORGANIZATIONAL_UNIT_NAME)
@@ -212,7 +216,13 @@ class Listeners:
             reason = "the client certificate names nobody: it needs a common name"
             await self.logons.rejected(context.peer(), "mtls", "connect", reason)
             raise Denied(reason)
-        caller = Caller(subjects[0], local=False, standing="admin", roles=roles, exported=exported)
+        if expires < time.time():  # since the handshake
+            reason = "the client certificate has expired"
+            await self.logons.rejected(context.peer(), "mtls", "connect", reason)
+            raise Unauthenticated(reason)
+        caller = Caller(
+            subjects[0], False, "admin", roles=roles, expires=expires, exported=exported
+        )
         if USER_ROLE in roles and ADMIN_ROLE not in roles:
             caller = caller._replace(standing="user")
         await self.logons.accepted(caller, pem, context.peer())

@@ -1,7 +1,7 @@
 """Where a gateway's state is: the claim on its folder, and the way to its database."""
 
-import contextlib
 import fcntl
+import functools
 import os
 import socket
 import time
@@ -10,14 +10,17 @@ from pathlib import Path
 import msgspec
 
 from nacre.api.local import socket_address
+from nacre.gateway.config import Config, read_text
 from nacre.gateway.errors import SetupError
-from nacre.gateway.files import read_secret, write_private
+from nacre.gateway.files import write_private
 from nacre.gateway.store.config import Storage
 
 _HANDOVER_SECONDS = 10
 _REMEMBERED = "database.json"
+_NEEDED = "needs-settings"
 
 
+@functools.cache
 def claim(folder: Path) -> None:
     """The kernel holds the lock for as long as this process lives, and no longer."""
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -34,6 +37,29 @@ def claim(folder: Path) -> None:
             )
         time.sleep(0.02)  # the last one is on its way out
     (folder / "gateway.pid").write_text(f"{os.getpid()}\n")
+
+
+def without_settings(folder: Path) -> Config:
+    """Claims the folder for a gateway that has no settings file, if its state can do without."""
+    claim(folder)
+    if names := needed(folder):
+        raise SetupError(
+            f"this gateway's state was last served with settings for {', '.join(names)}\n"
+            "  start it with `nacre gateway serve --config FILE`; to do without them from now on, "
+            f"delete {folder / _NEEDED}"
+        )
+    return Config(version=1)
+
+
+def needed(folder: Path) -> list[str]:
+    return read_text(folder / _NEEDED).split() if (folder / _NEEDED).exists() else []
+
+
+def note_needed(config: Config, folder: Path) -> None:
+    if config.governing:
+        write_private(folder / _NEEDED, "\n".join([*config.governing, ""]).encode())
+    else:
+        (folder / _NEEDED).unlink(missing_ok=True)
 
 
 def chosen(given: Storage | None, folder: Path) -> Storage:
@@ -63,9 +89,7 @@ def place(storage: Storage, folder: Path) -> Path | str:
         return url
     if not storage.url_file:
         return folder / "gateway.db"
-    with contextlib.suppress(UnicodeDecodeError):
-        return read_secret(folder / storage.url_file).decode("utf-8-sig").strip()
-    raise SetupError(f"{folder / storage.url_file} is not UTF-8 text: save it as UTF-8")
+    return read_text(folder / storage.url_file).strip()
 
 
 def _locked(lock: int) -> bool:

@@ -1,6 +1,7 @@
 """A workspace's life, its members, and the record of denials."""
 
 import asyncio
+import contextlib
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,14 @@ import pytest
 
 from nacre.api import pb
 from nacre.gateway.access import denials
-from nacre.gateway.errors import Denied
+from nacre.gateway.access.workspaces import Workspace, Workspaces
+from nacre.gateway.config import Config
+from nacre.gateway.errors import Denied, FailedPrecondition
+from nacre.gateway.rpc import Caller
 from nacre.gateway.sandboxes.streams import sent
+from nacre.gateway.store import Store
+from nacre.gateway.store.database import Database
+from nacre.gateway.templates import Template
 from tests.gateway.access.office import POLICY, Person, provider
 from tests.lab.gateway import eventually
 from tests.ocsf_schema import faults
@@ -103,6 +110,30 @@ def test_a_create_and_a_delete_never_both_succeed(office):
             if made == "OK":
                 pat.call("DeleteProvider", name="hub")
                 pat.call("DeleteWorkspace", name="teal")
+
+
+def test_what_is_stored_while_a_delete_looks_keeps_the_workspace(tmp_path, monkeypatch):
+    async def scenario(store):
+        events, by = SimpleNamespace(emit=lambda *_: None), Caller("pat", local=True)
+        parts = {"config": Config(1), "store": store, "lock": asyncio.Lock(), "events": events}
+        workspaces, read = Workspaces(SimpleNamespace(**parts)), store.read
+        await workspaces.create(Workspace(name="teal"), by)
+
+        async def read_and_fall_behind(query):
+            found = await read(query)
+            monkeypatch.undo()
+            with workspaces.changing("teal"):
+                late = Template(name="late", workspace="teal", environment="", cpu="", memory="")
+                await store.put(late)
+            return found
+
+        monkeypatch.setattr(store, "read", read_and_fall_behind)
+        with pytest.raises(FailedPrecondition, match=r"template \(1\)"):
+            await workspaces.delete("teal", by)
+        assert await store.all(Workspace, "") == [workspaces.get("teal")]
+
+    with contextlib.closing(Database(tmp_path / "gateway.db")) as database:
+        asyncio.run(scenario(Store(database)))
 
 
 def test_removing_a_member_ends_their_streams_and_commands_and_nobody_elses(office, green):

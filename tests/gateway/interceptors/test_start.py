@@ -172,6 +172,7 @@ def test_a_service_that_hangs_or_goes_away_fails_closed_until_it_is_back(fresh_g
         error = refused(fresh_gateway.call, "DeleteProvider", name="none")
         release.set()
         assert str(error) == "interceptor 'x' failed closed: no answer in 300ms"
-    assert "failed closed" in str(refused(fresh_gateway.call, "DeleteProvider", name="none"))
+    error = refused(fresh_gateway.call, "DeleteProvider", name="none")
+    assert "failed closed: the call to its service ended with" in str(error)
     with contextlib.closing(Service(f"unix:{tmp_path}/s", offered)):
         eventually(delete)

@@ -83,6 +83,9 @@ def test_an_address_is_this_machine_s_if_the_kernel_says_so(lab):
         ('[quota]\nmemory = "lots"', "memory lots: give a size"),
         ("[quota.workspaces.a]\nrunning = -1", ">= 0"),
         ("[quota.workspaces.a]\ndisk = 1", "unknown field `disk`"),
+        ("[quota]\ndefault_cpu = 1\nmemory = '1Gi'", "`default_cpu` has no effect without `cpu`"),
+        ("[quota.workspaces]\na.default_memory = '1Gi'\nb.memory = '1Gi'", "without `memory`"),
+        ("[middleware]\nname = 'a'", "write [[middleware]]"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, text, said):
@@ -90,3 +93,12 @@ def test_a_wrong_setting_is_named(tmp_path, text, said):
     with pytest.raises(SetupError) as raised:
         load_config(path)
     assert said in str(raised.value)
+
+
+def test_a_default_limit_may_be_for_a_total_in_the_other_table(tmp_path):
+    text = (
+        "[quota]\ndefault_cpu = 2\nmemory = '8G'\nworkspaces.a = {cpu = 4, default_memory = '1G'}"
+    )
+    (path := tmp_path / "gateway.toml").write_text(f"version = 1\n{text}")
+    quota = load_config(path).quota.of("a")
+    assert (quota.default_cpu, quota.default_memory) == (2, "1G")

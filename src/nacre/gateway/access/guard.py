@@ -1,6 +1,8 @@
 """Holds every call to its row of the table, whether it comes by gRPC or from the console."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from nacre.gateway.rpc import Call, Handler
 from nacre.gateway.sandboxes.streams import Send, sent
 from nacre.policy.report import quoted
 
+OVERSTAY_SECONDS = 12 * 3600  # of an open stream, once its token or certificate has expired
 _ALL_SCOPES = "openshell:all"
 
 
@@ -41,8 +44,8 @@ def guarded(name: str, handler: Handler) -> Handler:
             request = _again(first, request)
         async with admitted(call, name, need := need_of(name, first)):
             answers = replies(call, request)
-            if call.gateway.workspaces.role(call.caller, need.workspace) < Role.PLATFORM:
-                answers = _while_a_member(call, need.workspace, answers)
+            if call.caller.guest:
+                answers = _while_allowed(call, need.workspace, answers)
             async with contextlib.aclosing(answers):
                 async for reply in answers:
                     yield reply
@@ -88,7 +91,11 @@ def refusal(call: Call, what: str, need: Need) -> str:
     if role == Role.STRANGER:
         return "missing authorization header"
     if role == Role.SIGNED_IN:
-        return f"{quoted(caller.subject)} is signed in, but has no role on this gateway"
+        oidc = call.gateway.config.oidc
+        fix = (
+            f"\n  the token needs {oidc.user_role} in its claim {oidc.roles_claim}" if oidc else ""
+        )
+        return f"{quoted(caller.subject)} is signed in, but has no role on this gateway{fix}"
     if need.role == Role.PLATFORM:
         wide = ROWS.get(what, (need.role,))[0] < need.role and not need.workspace
         return f"this {what} needs a platform admin" + ", as it is not in one workspace" * wide
@@ -106,7 +113,7 @@ async def _again(first: Any, rest: AsyncIterator[Any]) -> AsyncIterator[Any]:
         yield message
 
 
-def _while_a_member(
+def _while_allowed(
     call: Call, workspace: str, answers: AsyncGenerator[Any, None]
 ) -> AsyncGenerator[Any, None]:
     """The work gets a task of its own, so that it ends even if the caller has stopped reading."""
@@ -116,4 +123,12 @@ def _while_a_member(
             async for reply in answers:
                 await send(reply)
 
-    return sent(pass_on, lambda _: call.gateway.workspaces.removal(call.caller, workspace))
+    async def expiry(_: object) -> None:
+        await asyncio.sleep(call.caller.expires + OVERSTAY_SECONDS - time.time())
+        raise Unauthenticated("the sign-in that opened this stream expired long ago: open it again")
+
+    async def removal(_: object) -> None:
+        if call.caller.standing != "admin":
+            await call.gateway.workspaces.removal(call.caller, workspace)
+
+    return sent(pass_on, expiry, removal)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
 
 MAX_MEMBERS = 1000
+
+log = logging.getLogger(__name__)
 
 
 class Workspace(Record, frozen=True, kw_only=True):
@@ -63,6 +66,9 @@ class Workspaces:
             space = self._spaces[record.name] = _Space(record)
             members = await store.all(Member, record.name, record.id)
             space.members = {m.subject: m for m in members if m.name.startswith(self._prefix)}
+        quota = self._gateway.config.quota
+        for name in sorted(quota.workspaces.keys() - self._spaces.keys()) if quota else ():
+            log.warning("`quota.workspaces` names %s, and there is no such workspace", quoted(name))
 
     def role(self, caller: Caller, workspace: str) -> Role:
         if caller.standing == "admin":

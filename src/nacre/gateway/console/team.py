@@ -23,7 +23,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nacre.api.oauth import OAuthClient, OAuthError
-from nacre.gateway.config import TeamConsole
+from nacre.gateway.config import TeamConsole, read_text
 from nacre.gateway.console.logins import Login
 from nacre.gateway.console.server import Answer, Site, body_of, json_reply, peer_of
 from nacre.gateway.errors import (
@@ -64,7 +64,8 @@ class TeamSite(Site):
         listeners, address = gateway.listeners, settings.address
         assert listeners.tokens and gateway.config.tcp
         self._tokens, self._redirect = listeners.tokens, f"{origin(settings.url)}/"
-        secret = _secret(gateway, settings.client_secret_file)
+        named = settings.client_secret_file
+        secret = read_text(gateway.folder / named).strip() if named else ""
         self._client = OAuthClient(
             self._tokens.issuer, settings.client_id, secret, settings.audience, settings.scopes
         )
@@ -158,13 +159,3 @@ class TeamSite(Site):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         except OAuthError as error:
             raise (Unauthenticated if error.code else Unavailable)(str(error)) from None
-
-
-def _secret(gateway: "Gateway", name: str) -> str:
-    if not name:
-        return ""
-    path = gateway.folder / name
-    try:
-        return path.read_text("utf-8-sig", "replace").strip()
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None

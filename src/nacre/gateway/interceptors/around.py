@@ -20,7 +20,8 @@ def intercepted(name: str, handler: Handler) -> Handler:
         try:
             return await guard(call, request)
         except Denied as error:  # recorded by now, so the guard outside need not
-            raise Denial(f"{error}\n  an interceptor had changed the request") from None
+            note = "an interceptor had changed the request, which need not be the cause"
+            raise Denial(f"{error}\n  {note}") from None
 
     async def governed(call: Call, asked: Form) -> Any:
         interceptors, who = call.gateway.interceptors, principal_of(call.caller)

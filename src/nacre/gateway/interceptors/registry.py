@@ -164,10 +164,9 @@ class Interceptors:
             result = await evaluate(question, timeout=service.seconds, metadata=metadata)
         except grpc.aio.AioRpcError as error:
             log.warning("interceptor '%s': %s", service.name, said(error.details() or ""))
-            late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-            raise Failure(
-                f"no answer in {service.timeout}" if late else error.code().name
-            ) from None
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise Failure(f"no answer in {service.timeout}") from None
+            raise Failure(f"the call to its service ended with {error.code().name}") from None
         if result is None:  # as gRPC gives a reply that it cannot parse
             raise Failure("its answer is no InterceptorResult")
         return result

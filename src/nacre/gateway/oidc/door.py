@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
 
 _NAMES = {method.path: method.descriptor.name for method in METHODS.values()}
+_MISSING = "missing authorization header"
+_ADVICE = "\n  this gateway uses single sign-on: register it with `nacre gateway add --oidc-issuer`"
 
 
 class Door(grpc.aio.ServerInterceptor):
@@ -41,7 +43,7 @@ class Door(grpc.aio.ServerInterceptor):
             self._gateway.tally.calls[name, code.name] += 1
             with contextlib.suppress(Refusal):  # a stranger hears nothing of the database
                 await self._gateway.listeners.logons.rejected(context.peer(), "oidc", name, reason)
-            await context.abort(code, reason)
+            await context.abort(code, reason + _ADVICE * (reason == _MISSING))
 
         return grpc.stream_stream_rpc_method_handler(refuse)
 
@@ -58,7 +60,7 @@ class Door(grpc.aio.ServerInterceptor):
 def _bearer(metadata: Any) -> str:
     headers = [value for name, value in metadata or () if name == "authorization"]
     if not headers:
-        raise Unauthenticated("missing authorization header")
+        raise Unauthenticated(_MISSING)
     scheme, _, token = headers[0].partition(" ")
     if len(headers) > 1 or scheme.lower() != "bearer":
         raise Unauthenticated("a call needs one authorization header, with a bearer token")

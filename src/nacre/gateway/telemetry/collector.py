@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
+from nacre.gateway.config import read_text
 from nacre.gateway.errors import SetupError
 from nacre.gateway.telemetry.config import Otlp
 
@@ -87,14 +88,8 @@ class Collector:
 
 
 def _headers(path: Path) -> dict[str, str]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     headers = {}
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
         if header := _HEADER.fullmatch(line):
             headers[header[1].lower()] = header[2]
         elif line:

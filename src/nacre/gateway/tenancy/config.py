@@ -64,6 +64,15 @@ _USUAL = Quota(providers=1000, profiles=1000, templates=1000, default_cpu=1, def
 class Quotas(Quota, frozen=True):
     workspaces: dict[str, Quota] = {}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for total in ("cpu", "memory"):
+            for layer in (self, *self.workspaces.values()):
+                above_or_below = self.workspaces.values() if layer is self else [self]
+                counted = any(getattr(each, total) for each in (layer, *above_or_below))
+                if getattr(layer, f"default_{total}") and not counted:
+                    raise ValueError(f"`default_{total}` has no effect without `{total}`")
+
     def of(self, workspace: str) -> Quota:
         """What belongs to no workspace has only the usual limits."""
         layers = [_USUAL, self, self.workspaces.get(workspace, Quota())] if workspace else [_USUAL]

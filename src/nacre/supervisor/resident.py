@@ -36,6 +36,7 @@ from nacre.supervisor.questions import Questions, Unanswered
 from nacre.supervisor.service import Service
 from nacre.supervisor.settings import Settings
 from nacre.supervisor.stages import load_stages
+from nacre.supervisor.tally import Tally
 from nacre.supervisor.tripped import Tripped, kept_trip
 
 _DRAIN_SECONDS = 0.2  # for what the sandbox sent last
@@ -44,13 +45,16 @@ _REPORT_AGAIN_SECONDS = 2.0
 
 
 def run(channel: Channel) -> None:
-    start = channel.receive()
-    channel.close()
-    if "elsewhere" in start.fields:
-        from nacre.supervisor.elsewhere import stand_in
+    async def serve() -> None:
+        start = channel.receive()  # in the loop, which a spare process has then made already
+        channel.close()
+        if "elsewhere" in start.fields:
+            from nacre.supervisor.elsewhere import stand_in
 
-        return uvloop.run(stand_in(start))
-    return run_to_its_end(Resident(start).serve())
+            return await stand_in(start)
+        return await Resident(start).serve()
+
+    run_to_its_end(serve())
 
 
 def run_to_its_end(serving: Coroutine[None, None, None]) -> None:
@@ -66,7 +70,9 @@ class Resident:
 
     def __init__(self, start: Message) -> None:
         self.start = start
-        self.outbox = Outbox(start.get("epoch", str), self._send_events)
+        epoch = start.get("epoch", str)
+        tally = None if self.elsewhere else Tally(start.get("folder", str), epoch)
+        self.outbox = Outbox(epoch, self._send_events, tally)
         self._keyring = Keyring()
         self._link: Link | None = None
         self._unanswered = 0  # events
@@ -187,9 +193,10 @@ class Resident:
     def _attach(self, settings: Settings, orders: Orders) -> tuple[Gate, Channel]:
         channel = Channel(connect_to(self.start.get("attach", str)))
         channel.send("hello", role="supervisor", token=self.start.get("attach_token", str))
+        service = Service(settings, [self.outbox], Advisor(self._ask))  # while pid 1 is built
         ready = channel.receive()
         self._notes = confirm(ready, orders.policy, orders.read_only_devices).notes
-        gate = Gate(channel, Service(settings, [self.outbox], Advisor(self._ask)), {})
+        gate = Gate(channel, service, {})
         gate.ended.add_done_callback(self._on_end)
         gate.on_trip = self._on_trip
         told = ready.strings("trip")

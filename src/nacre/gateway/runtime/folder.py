@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from nacre.gateway.runtime.plan import Output, SandboxError, Store
 from nacre.review.tree import empty
+from nacre.supervisor import tally
 from nacre.supervisor.outbox import SPOOL_SUFFIX
 from nacre.supervisor.trust import Trust
 from nacre.workspace.view import View
@@ -125,19 +126,25 @@ class Folder:
                 os.unlink(path)
 
     async def store_spooled(self, store: Store) -> None:
-        """The events that supervisors left when they ended."""
-        for name in os.listdir(self.path) if os.path.isdir(self.path) else ():
-            if name.endswith(SPOOL_SUFFIX):
-                with open(f"{self.path}/{name}", "rb") as file:
-                    lines = file.readlines()
-                records = []
-                with contextlib.suppress(ValueError):  # a power cut may have torn it
-                    for line in lines:
-                        records.append(msgspec.json.decode(line))
-                for at in range(0, len(records), _SPOOL_BATCH):
-                    batch = records[at : at + _SPOOL_BATCH]
-                    await store(self.id, name.removesuffix(SPOOL_SUFFIX), batch)
-                os.unlink(f"{self.path}/{name}")
+        """The events that supervisors left when they ended, or the count of those they lost."""
+        for name in sorted(os.listdir(self.path)) if os.path.isdir(self.path) else ():
+            (epoch, suffix), path, lines = os.path.splitext(name), f"{self.path}/{name}", None
+            with contextlib.suppress(FileNotFoundError):  # another call has taken it meanwhile
+                if suffix == SPOOL_SUFFIX:
+                    with open(path, "rb") as file:
+                        lines = file.readlines()
+                elif suffix == tally.SUFFIX:
+                    lines = tally.losses(path)
+            if lines is None:
+                continue
+            records = []
+            with contextlib.suppress(ValueError):  # a power cut may have torn it
+                for line in lines:
+                    records.append(msgspec.json.decode(line))
+            for at in range(0, len(records), _SPOOL_BATCH):
+                await store(self.id, epoch, records[at : at + _SPOOL_BATCH])
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
 
     def remove(self) -> None:
         """Only once nothing runs in it."""

@@ -3,7 +3,8 @@
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +15,14 @@ from bench.rows import QUICK, Effort, Row, descendants, pss, take_turns
 from nacre.sdk import Client, Sandbox
 
 MANY, MANY_IF_QUICK = 1000, 30
-EACH_MB, SPARE_MB = 15, 2000
+EACH_MB, SPARE_MB = 16, 2000
 SECONDS_APART = 10
-# It ends at its first failed request, and the sandbox is then no longer Ready.
+AT_ONCE = 4
+# It loads only the first root, which is Nacre's. It ends at its first failed request, and the
+# sandbox is then no longer Ready.
 AGENT = (
-    f"exec curl -fsS --fail-early --http1.1 --rate {60 // SECONDS_APART}/m -o /dev/null"
+    'sed /END/q "$SSL_CERT_FILE" >/tmp/ca.pem && exec curl -fsS --fail-early --http1.1'
+    f" --cacert /tmp/ca.pem --rate {60 // SECONDS_APART}/m -o /dev/null"
     f" -H \"Authorization: Bearer $BENCH_TOKEN\" 'https://{UPSTREAM}/v1/small?[1-100000]'"
 )
 
@@ -45,7 +49,10 @@ def fleet(rig: Rig, effort: Effort) -> Iterator[Row]:
         client.sandboxes()
         boxes[-1].exec(["true"])
         recovering = time.perf_counter() - began
-        check(client, boxes)
+        for_each(check, boxes)
+        if ended := [info.name for info in client.sandboxes() if info.phase != "Ready"]:
+            raise RuntimeError(f"a request failed in {', '.join(ended)}")
+        for_each(Sandbox.delete, boxes)
     for step, ours, theirs in zip(("Create", "Exec"), among_many, among_some, strict=True):
         subject = f"{step} among {many:,} busy sandboxes"
         yield Row(subject, "ms", ours, theirs, f"among {SOME}", at_most=2)
@@ -55,11 +62,18 @@ def fleet(rig: Rig, effort: Effort) -> Iterator[Row]:
 
 
 def grow(client: Client, boxes: list[Sandbox], count: int) -> None:
-    while len(boxes) < count:
+    def add(box: Sandbox) -> None:
         if available_mb() < SPARE_MB:
             raise RuntimeError(f"memory is short, with {len(boxes)} sandboxes")
-        boxes.append(sandbox(client, "sh", "-c", AGENT))
-        boxes[-1].create()
+        box.create()
+        boxes.append(box)
+
+    for_each(add, [sandbox(client, "sh", "-c", AGENT) for _ in range(count - len(boxes))])
+
+
+def for_each(act: Callable[[Sandbox], None], boxes: list[Sandbox]) -> None:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        list(pool.map(act, boxes))
 
 
 def steps(client: Client, box: Sandbox, effort: Effort) -> list[float]:
@@ -68,14 +82,11 @@ def steps(client: Client, box: Sandbox, effort: Effort) -> list[float]:
     return take_turns(effort.short_rounds // 2, *contestants)
 
 
-def check(client: Client, boxes: list[Sandbox]) -> None:
-    for box in boxes:
-        if box.exec(["true"]).exit_code:
-            raise RuntimeError(f"a command failed in {box.name}")
-        if not any("http_request" in event.ocsf for event in box.events(limit=5)):
-            raise RuntimeError(f"{box.name} has logged no request")
-    if ended := [info.name for info in client.sandboxes() if info.phase != "Ready"]:
-        raise RuntimeError(f"a request failed in {', '.join(ended)}")
+def check(box: Sandbox) -> None:
+    if box.exec(["true"]).exit_code:
+        raise RuntimeError(f"a command failed in {box.name}")
+    if not any("http_request" in event.ocsf for event in box.events(limit=5)):
+        raise RuntimeError(f"{box.name} has logged no request")
 
 
 def available_mb() -> float:

@@ -12,6 +12,7 @@ from tests.lab.user import User
 _OF_SQLITE_S_FILES = {
     "test_a_company_s_certificates_and_the_loopback_listener",
     "test_a_flood_keeps_the_size_limit_and_every_event_is_accounted_for",
+    "test_freezing_does_not_wait_for_the_record",
     "test_no_secret_is_in_a_file_or_a_reply",
     "test_only_its_user_can_use_the_socket",
     "test_state_that_it_cannot_use_is_refused_and_left_alone",

@@ -1,7 +1,9 @@
 """The gateway's record of a quarantine, and all that must not end one."""
 
+import contextlib
 import json
 import re
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 
 from nacre.sdk import Client, Sandbox
 from tests.gateway.commands.limits import CURL, create, policy, profile, provider, reaches, state
-from tests.gateway.test_crash import database, processes
+from tests.gateway.test_crash import processes
 from tests.lab.gateway import eventually
 
 
@@ -92,7 +94,8 @@ def test_a_restart_policy_does_not_end_it(cli, gateway):
 def test_freezing_does_not_wait_for_the_record(cli, gateway):
     cli.ok(*create("a", *marked(gateway, "a")))
     assert not frozen(gateway, "a")
-    with ThreadPoolExecutor(1) as pool, database(gateway) as db:
+    db = sqlite3.connect(gateway.folder_of_state / "gateway.db", isolation_level=None)
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(db):
         db.execute("BEGIN IMMEDIATE")
         pool.submit(gateway.call, "QuarantineSandbox", name="a")
         eventually(lambda: frozen(gateway, "a"))

@@ -64,7 +64,7 @@ class Head(msgspec.Struct):
 
 class Chains:
     def __init__(self, key: bytes, limit: int) -> None:
-        self._key = key
+        self._keyed = hmac.new(key, digestmod="sha256")
         self.limit = limit
 
     def begin(self, connection: Connection, sandbox: str, name: str) -> None:
@@ -201,8 +201,9 @@ class Chains:
             connection.execute(_INSERT_HEAD, row | {"sandbox": head.sandbox})
 
     def _mac(self, what: str, facts: object, body: bytes) -> str:
-        text = msgspec.json.encode((what, facts)) + body
-        return hmac.digest(self._key, text, "sha256").hex()
+        mac = self._keyed.copy()  # quicker than `hmac.digest`, which also gives up the GIL
+        mac.update(msgspec.json.encode((what, facts)) + body)
+        return mac.hexdigest()
 
 
 def _missing(first: int, last: int) -> str:

@@ -94,7 +94,7 @@ class Zygote:
 
     def __init__(self, *modules: str, libraries: bool) -> None:
         packages = os.path.dirname(os.path.dirname(os.path.abspath(nacre.__file__)))
-        flags = ["-I", "-X", "utf8", "-X", "no_debug_ranges", *([] if libraries else ["-S"])]
+        flags = ["-I", "-X", "utf8", *([] if libraries else ["-S"])]
         self._argv = [sys.executable, *flags, "-c", _ENTRY, packages, *modules]
         self._start()
         self._spare: Link | None = None

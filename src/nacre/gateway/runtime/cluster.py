@@ -13,7 +13,6 @@ from nacre.drivers.kubernetes import status
 from nacre.drivers.kubernetes.api import Api, Object
 from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.kubernetes.pods import Cluster, Pods, Tell
-from nacre.drivers.kubernetes.wire import allow_descriptors
 from nacre.drivers.limits import Limits
 from nacre.drivers.spec import DriverError
 from nacre.gateway.runtime import pod_layout
@@ -48,7 +47,6 @@ class InCluster:
         self._wires = Wires()
 
     async def open(self) -> None:
-        allow_descriptors()
         self._claimed = await self._cluster.having("PersistentVolumeClaim")
         self._placed = await self._cluster.having("NetworkPolicy", "Pod")
 

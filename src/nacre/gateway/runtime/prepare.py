@@ -1,6 +1,7 @@
 """From a plan to what is fixed at the start: the driver's spec, and the record of the run."""
 
 import os
+import threading
 from typing import NamedTuple
 
 from nacre.drivers import table
@@ -31,6 +32,7 @@ from nacre.workspace.places import (
 from nacre.workspace.view import UPPER, WORK
 
 _SHELLS = ("/bin/bash", "/bin/sh")
+_making_trust = threading.Lock()  # or sandboxes that start together would each make a CA
 
 
 class Prepared(NamedTuple):
@@ -75,7 +77,8 @@ def prepare(
 
 def own_trust(plan: Plan, state: str) -> trust.Trust:
     os.makedirs(f"{state}/trust", 0o700, exist_ok=True)
-    return trust.load_trust(f"{state}/trust", trust.root_files(plan.outside))
+    with _making_trust:
+        return trust.load_trust(f"{state}/trust", trust.root_files(plan.outside))
 
 
 def new_tokens() -> dict[str, str]:

@@ -5,6 +5,7 @@ import contextlib
 import hmac
 import logging
 import os
+import resource
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, TypeVar
@@ -57,6 +58,8 @@ class Runtime:
         self._links: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # a sandbox takes four, or more
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         os.makedirs(f"{self._state}/sandboxes", 0o700, exist_ok=True)
         native = Zygote("nacre.drivers.native.launcher", "nacre.sandbox.resident", libraries=False)
         self._launchers = {DRIVERS[NATIVE].package: native}
@@ -219,18 +222,21 @@ class Runtime:
             record = Record(launcher.name, run=prepared.run)
             supervision = LocalSupervision(self._shared, folder, record, launcher)
             box = self._adopt(folder, supervision, prepared.run)
-            folder.write(record)
+            await supervision.begin()  # it starts beside the building
             ours = limits if native else Limits()
             launch.begin(launcher, link, prepared, folder, ours, plan.limits_required, notes)
             box.notes += notes
-            await supervision.begin()  # it starts beside the building
             if native:  # and reads its orders. Another driver could outlast their time limit.
                 ordering = asyncio.create_task(box.put_in_force(plan, grants))
                 held.push_async_callback(_end, ordering)
             init = await launch.built(link)
             supervision.built(init, dismiss_launcher=native and not any(limits))
-            await (ordering if native else box.put_in_force(plan, grants))
-        await box.connect()
+            if native:
+                await box.connect()
+                await ordering
+            else:
+                await box.put_in_force(plan, grants)
+                await box.connect()
         await box.begin(prepared.argv, plan)
         return box
 

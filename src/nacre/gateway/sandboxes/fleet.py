@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
 
 _RECOVERY_SECONDS = 10
+_WAVE, _WAVE_SECONDS = 32, 1
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +57,19 @@ class Sandboxes:
         for stray in set(gateway.runtime.known()) - {record.id for record in records}:
             log.warning("sandboxes/%s has no record: it is stopped, and its files are kept", stray)
             work.append(gateway.spawn(gateway.runtime.stop(stray)))
-        for record in records:
-            life = self._add(record)
-            deleting = record.status.phase == Phase.DELETING
-            work.append(life.delete() if deleting else life.spawn(life.recover()))
+        waves = []
+        for at in range(0, len(records), _WAVE):
+            due = asyncio.Event()
+            tasks = [
+                life.delete()
+                if life.status.phase == Phase.DELETING
+                else life.spawn(life.recover(due))
+                for life in map(self._add, records[at : at + _WAVE])
+            ]
+            waves.append((due, tasks))
+            work += tasks
         if work:
+            gateway.spawn(_one_by_one(waves))
             self._recovery = gateway.spawn(asyncio.wait(work, timeout=_RECOVERY_SECONDS))
 
     async def recovered(self) -> None:
@@ -208,3 +217,10 @@ class Sandboxes:
         life = self._lives[record.workspace, record.name] = Life(self._gateway, record)
         self._by_id[life.id] = self._below[life.workspace, record.spec.parent][life.id] = life
         return life
+
+
+async def _one_by_one(waves: list[tuple[asyncio.Event, list[asyncio.Task[None]]]]) -> None:
+    """All at once, supervisors would wait so long to be heard that they would pass for stuck."""
+    for due, tasks in waves:
+        due.set()
+        await asyncio.wait(tasks, timeout=_WAVE_SECONDS)

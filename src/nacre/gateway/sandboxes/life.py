@@ -211,9 +211,11 @@ class Life:
                 await self.journal.pushed(current, error)
             return Outcome("failed" if error else "applied", error)
 
-    async def recover(self) -> None:
+    async def recover(self, due: asyncio.Event | None = None) -> None:
         """Takes over from an earlier gateway, wherever that one stopped."""
         async with self._turn:
+            if due:
+                await due.wait()
             record, runtime = await self.journal.record(), self._gateway.runtime
             phase = record.status.phase
             if phase in (Phase.STOPPING, Phase.STOPPED):

@@ -1,5 +1,6 @@
 """The results as Markdown, for the terminal and for `docs/performance.md`."""
 
+import math
 import os
 import platform
 import re
@@ -38,8 +39,13 @@ def heading(cells: list[str], widths: tuple[int, ...] = WIDTHS) -> str:
 HEADING = heading(["", NACRE, "Compared with", "Ratio", "Target"])
 
 
+def times(value: float, other: float) -> float:
+    """On an overloaded machine, a short round can end with no request answered."""
+    return value / other if other else math.inf
+
+
 def describe(row: Row) -> str:
-    ratio, target = row.ours / row.theirs, ""
+    ratio, target = times(row.ours, row.theirs), ""
     if row.at_most:
         target = f"≤ {row.at_most}×, {'met' if ratio <= row.at_most else '**missed**'}"
     if row.at_least:
@@ -69,8 +75,8 @@ def standings(race: Race) -> str:
 
 
 def losses(heat: Heat) -> Iterator[str]:
-    power = 1 if heat.unit.endswith("/s") else -1
-    leads = {name: (value / heat.results[NACRE]) ** power for name, value in heat.results.items()}
+    ours, rate = heat.results[NACRE], heat.unit.endswith("/s")
+    leads = {n: times(v, ours) if rate else times(ours, v) for n, v in heat.results.items()}
     if ahead := [f"{name} by {leads[name]:.2f}×" for name in RIVALS if leads.get(name, 0) > TIE]:
         yield f"- {heat.subject}: {', '.join(ahead)}"
 

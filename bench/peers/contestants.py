@@ -22,6 +22,7 @@ INSTALLED = HERE.parents[1] / ".peers"
 MODULES = INSTALLED / "node_modules"
 NACRE, BUBBLEWRAP, NGINX, BARE = "Nacre", "bubblewrap", "nginx", "no sandbox"
 RIVALS = SANDBOX_RUNTIME, SANDLOCK, CODEX = "sandbox-runtime", "sandlock", "codex sandbox"
+NEED_A_PROXY = SANDBOX_RUNTIME, CODEX  # from the environment, which wrk does not read
 
 CODEX_CONFIGURATION = f"""
 default_permissions = "bench"

@@ -10,11 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from bench import gateway, nginx
-from bench.peers.contestants import BARE, BUBBLEWRAP, NACRE, NGINX, RIVALS, Contestant, contestants
+from bench.peers.contestants import (
+    BARE,
+    BUBBLEWRAP,
+    NACRE,
+    NEED_A_PROXY,
+    NGINX,
+    RIVALS,
+    Contestant,
+    contestants,
+)
 from bench.rig import Rig, Side
 from bench.rows import QUICK, Effort, descendants, milliseconds, pss, take_turns
 from bench.start import STATUS, chores
-from bench.traffic import CURL
+from bench.traffic import CURL, wrk
 from tests.lab.shell import Shell
 
 FOLDERS = "tree", "clone", "source"  # what `chores` makes
@@ -128,8 +137,7 @@ def memory(effort: Effort, sandboxes: list[Contestant]) -> Iterator[Heat]:
 
 
 def traffic(rig: Rig, effort: Effort, online: list[Contestant]) -> tuple[list[Heat], list[Heat]]:
-    """What each is seen to do to a request, and how fast. curl is the client, because wrk and
-    h2load cannot use the proxy that two of the rivals put in the environment."""
+    """What each is seen to do to a request, and how fast."""
     size = effort.download_mib // 2
     large = rig.publish(size)
 
@@ -154,12 +162,14 @@ def traffic(rig: Rig, effort: Effort, online: list[Contestant]) -> tuple[list[He
     with contextlib.ExitStack() as stack:
         sides = {each.name: stack.enter_context(trusted(rig, each)) for each in online}
         findings = inspection({name: side for name, side in sides.items() if name != BARE})
+        direct = {name: side for name, side in sides.items() if name not in NEED_A_PROXY}
         speeds = [
-            Heat(subject, unit, medians(rounds, {n: partial(measure, s) for n, s in sides.items()}))
-            for subject, unit, measure, rounds in (
-                ("New TLS connection: one curl", "ms", connection, effort.short_rounds),
-                ("Keep-alive requests by curl", "/s", rate, few),
-                (f"Download of {size} MiB", "MiB/s", download, few),
+            Heat(subject, unit, medians(rounds, {n: partial(measure, s) for n, s in among.items()}))
+            for subject, unit, measure, rounds, among in (
+                ("New TLS connection: one curl", "ms", connection, effort.short_rounds, sides),
+                ("Keep-alive requests by curl", "/s", rate, few, sides),
+                ("Keep-alive requests by wrk", "/s", wrk, effort.long_rounds, direct),
+                (f"Download of {size} MiB", "MiB/s", download, few, sides),
             )
         ]
     rig.check_log()
@@ -218,6 +228,5 @@ def work(rig: Rig, effort: Effort, workers: list[Contestant]) -> Iterator[Heat]:
             sides[each.name].run("true")
         for subject, command in commands.items():
             turns = {name: partial(chore, side, command) for name, side in sides.items()}
-            charted = command.startswith(("git", "make"))
-            yield Heat(subject, "ms", medians(effort.long_rounds, turns), charted)
+            yield Heat(subject, "ms", medians(effort.long_rounds, turns), command == STATUS)
     rig.user.bare("rm", "-r", *FOLDERS, check=True)

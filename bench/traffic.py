@@ -18,6 +18,7 @@ from bench.gateway import sandbox, serving
 from bench.rig import MIB, POLICY, Rig, Side
 from bench.rows import QUICK, Effort, Row, milliseconds, take_turns
 from nacre.sdk import Sandbox
+from tests.lab.gateway import GatewayUser
 
 AUTHORIZATION = '-H "Authorization: Bearer $BENCH_TOKEN"'
 CURL = f"curl -fsS --http1.1 --cacert ca.pem {AUTHORIZATION} -o /dev/null"
@@ -64,6 +65,7 @@ class Hosted:
     """As a `Side`, for a sandbox of a gateway."""
 
     box: Sandbox
+    user: GatewayUser
     url = f"https://{nginx.UPSTREAM}"
 
     def run(self, command: str) -> str:
@@ -75,18 +77,13 @@ class Hosted:
 
 @contextlib.contextmanager
 def hosted(rig: Rig, count: int) -> Iterator[list[Hosted]]:
-    """Sandboxes of one new gateway. A figure counts only if no event was dropped for it."""
+    """Sandboxes of one new gateway."""
     with serving(rig, f"gateway-of-{count}") as (user, client), contextlib.ExitStack() as stack:
-        boxes = [stack.enter_context(sandbox(client)) for _ in range(count)]
-        yield [Hosted(box) for box in boxes]
-        for box in boxes:
-            log = user.call("VerifyEvents", sandbox=box.name)
-            if log.dropped:
-                raise RuntimeError(f"{log.dropped} events were dropped, and {log.checked} kept")
+        yield [Hosted(stack.enter_context(sandbox(client)), user) for _ in range(count)]
 
 
-def wrk(side: Side | Hosted, varied: bool = False) -> float:
-    command = f"wrk -t1 -c16 -d1 {AUTHORIZATION} {side.url}/v1/small"
+def wrk(side: Side | Hosted, varied: bool = False, seconds: int = 1) -> float:
+    command = f"wrk -t1 -c16 -d{seconds} {AUTHORIZATION} {side.url}/v1/small"
     if varied:
         command = f"echo '{VARIED}' > varied.lua; {command} -s varied.lua"
     report = side.run(command)
@@ -128,18 +125,22 @@ def requests(rig: Rig, effort: Effort) -> Iterator[Row]:
 
 
 def stored(rig: Rig, effort: Effort) -> Iterator[Row]:
-    """As `requests` with varied paths, in a gateway's sandbox, whose events go to the store. nginx
-    waits until they have, so that it does not pay for them."""
+    """As `requests` with varied paths, for some seconds on end, in a gateway's sandbox. Its events
+    go to the store, or are dropped and counted. nginx's turn waits until the store is quiet."""
 
-    def after_a_pause(side: Side | Hosted) -> float:
-        time.sleep(1)
-        return wrk(side, True)
+    def after_a_pause() -> float:
+        time.sleep(effort.load_seconds)
+        return wrk(outside, True)
 
     outside = rig.outside()
     with outside.shell, hosted(rig, 1) as (inside,):
-        turns = (partial(after_a_pause, side) for side in (inside, outside))
-        ours, theirs = take_turns(effort.long_rounds, *turns)
+        loaded = partial(wrk, inside, True, effort.load_seconds)
+        ours, theirs = take_turns(min(effort.long_rounds, 3), loaded, after_a_pause)
+        inside.box.stop()
+        log = inside.user.call("VerifyEvents", sandbox=inside.box.name)
     yield Row("Keep-alive requests under a gateway", "/s", ours, theirs, "nginx", at_least=0.7)
+    kept = log.checked + log.trimmed
+    yield Row("Events stored at that rate", "", kept, kept + log.dropped, "made")
 
 
 def crowd(rig: Rig, effort: Effort) -> Iterator[Row]:

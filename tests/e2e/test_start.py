@@ -1,5 +1,6 @@
 """Imports are most of the time that a start takes, so these say what it must do without."""
 
+import os
 import sys
 
 import pytest
@@ -26,7 +27,7 @@ Channel.send = listing
 main()
 """
 HEAVY = """asyncio cryptography dataclasses datetime grpc hashlib inspect ipaddress locale logging
-    msgspec pathlib shutil signal socket ssl subprocess tempfile threading yaml.reader z3
+    msgspec pathlib shutil signal socket ssl subprocess tempfile threading typing yaml.reader z3
     nacre.runner.oversee nacre.supervisor.gate"""
 
 
@@ -63,7 +64,7 @@ def test_the_launcher_loads_nothing_heavy(nacre):
     ours = loaded(nacre, listing.format("import nacre.drivers.native.launcher; ")) - anyway
 
     assert "nacre.sandbox.init" in ours
-    assert not ours & ({*HEAVY.split(), "typing", "argparse", "yaml"} - {"hashlib", "signal"})
+    assert not ours & ({*HEAVY.split(), "argparse", "yaml"} - {"hashlib", "signal"})
 
 
 @pytest.mark.parametrize(
@@ -96,3 +97,22 @@ def test_each_kind_of_syntax_error_is_still_explained(nacre, text, message):
 
     assert result.returncode == 125
     assert message in result.stderr
+
+
+def test_the_short_way_to_a_module_never_runs_outdated_bytecode(nacre):
+    (package := nacre.work / "added").mkdir()
+    (source := package / "__init__.py").write_text("value = 'old'")
+    code = (
+        "import nacre.loading; nacre.loading.shorten(); nacre.__path__.insert(0, '.')\n"
+        "import nacre.added as it; print(it.value, type(it.__loader__).__module__)"
+    )
+    assert "nacre.loading" not in loaded(nacre, code)  # Python compiles it
+    assert loaded(nacre, code) == {"old", "nacre.loading"}
+
+    source.write_text("value = 'new'")
+    os.utime(source, (1, 1))
+    assert "new" in loaded(nacre, code)
+
+    source.write_text("value = 'newer'")
+    os.utime(source, (1, 1))
+    assert "newer" in loaded(nacre, code)

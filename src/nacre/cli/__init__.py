@@ -13,6 +13,9 @@ def main() -> None:
     launcher = None
     if sys.argv[1:2] == ["run"] and sys.platform == "linux":
         gc.set_threshold(100_000)  # loading leaves no garbage; the supervisor sets this back
+        from nacre import loading
+
+        loading.shorten()
         from nacre.drivers.native.process import Launcher
 
         launcher = Launcher()  # it loads on another core while we do

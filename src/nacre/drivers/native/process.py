@@ -17,6 +17,7 @@ CHANNEL_FD = 3
 _SIGTERM = 15
 _ENTRY = (
     "import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); "
+    "from nacre import loading; loading.shorten(); "
     "from nacre.drivers.{}.launcher import run; gc.freeze(); gc.enable(); run()"
 )
 

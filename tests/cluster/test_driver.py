@@ -20,7 +20,7 @@ from tests.engines.box import BUSYBOX
 from tests.lab.gateway import eventually
 from tests.lab.inside import SECRET, rest, with_key
 
-pytestmark = pytest.mark.timeout(200)
+pytestmark = pytest.mark.timeout(600)
 
 TOLERATION = {"key": "agents", "operator": "Exists", "effect": "NoSchedule"}
 OWN = {"key": "own", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 30}

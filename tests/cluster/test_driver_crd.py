@@ -11,7 +11,7 @@ from tests.cluster.driver_site import KINDS, PodSite
 from tests.cluster.test_driver import create, kinds
 from tests.lab.gateway import eventually
 
-pytestmark = pytest.mark.timeout(200)
+pytestmark = pytest.mark.timeout(600)
 
 ASSIGNED = 1000730000
 

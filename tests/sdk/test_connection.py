@@ -97,3 +97,12 @@ def test_an_error_while_making_requests_reaches_the_caller(user, box):
 
     with pytest.raises(KeyError, match="mine"):
         user.connection.rpc.Upload(requests())
+
+
+def test_a_gateway_under_an_unknown_ca_is_explained(serve, tmp_path):
+    server = serve("stranger.example")
+    with (
+        Client(server.url, token="made-up", environ={"HOME": str(tmp_path)}) as client,
+        pytest.raises(NacreError, match=r"not from a CA that you trust\n.*print-ca"),
+    ):
+        client.sandboxes()

@@ -171,7 +171,8 @@ class Connection:
             if "CERTIFICATE_VERIFY_FAILED" in message:
                 message = (
                     "its certificate is not from a CA that you trust\n"
-                    "  ask its operator for `nacre gateway print-ca`, for `nacre gateway add --ca`"
+                    "  its operator gets the CA with `nacre gateway print-ca`: "
+                    "give that to `nacre gateway add --ca`"
                 )
             message = f"gateway '{self.target.name}' ({self.target.endpoint}): {message}"
         if code == grpc.StatusCode.UNAUTHENTICATED and self._sign_in:

@@ -34,7 +34,7 @@ T = TypeVar("T")
 _AWAIT_ATTACHMENT_SECONDS = 30  # how long an ended main process's output waits for its reader
 _MEND_SECONDS = 2
 _SUPERVISOR_LOST = "a new supervisor took over: open connections, and any unsent events, are lost"
-_MENDING = "a step was cut short by the gateway's database or cluster, and is taken up again"
+_MENDING = "a step was cut short by the gateway's database, and is taken up again"
 _WAYS_OUT = {Phase.SUSPENDED: "resume", Phase.STOPPED: "start", Phase.COMPLETED: "start"}
 
 log = logging.getLogger(__name__)
@@ -74,13 +74,13 @@ class Life:
             log.error("a fault in sandbox %s", self.name, exc_info=error)
         if isinstance(error, DatabaseFailed | Unfinished):
             if not (self._removal or self._mending) or self._mending is task:
-                self._mending = self.spawn(self._mend())
+                self._mending = self.spawn(self._mend(isinstance(error, DatabaseFailed)))
         elif self._mending is task:
             self._mending = None
 
     def doubt(self) -> None:
         """The commit that creates it was cut off. It starts if that turns out to have been made."""
-        self._mending = self.spawn(self._mend())
+        self._mending = self.spawn(self._mend(of_database=True))
 
     async def exists(self) -> bool:
         await self._gateway.store.write(lambda _: None)  # after which no earlier write is in doubt
@@ -89,12 +89,13 @@ class Life:
         except NotFound:
             return False
 
-    async def _mend(self) -> None:
+    async def _mend(self, of_database: bool) -> None:
         await asyncio.sleep(_MEND_SECONDS)
         async with self._turn:
             if not await self.exists():  # until the database is back, all stays as it is
                 return self._gateway.sandboxes.forget(self)
-            await self.journal.warn(_MENDING)  # or until the disk has room
+            if of_database:
+                await self.journal.warn(_MENDING)  # or until the disk has room
             self._unwatch()
             self.box = None
         await self.recover()

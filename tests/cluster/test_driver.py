@@ -361,7 +361,7 @@ def test_a_create_that_a_killed_gateway_began_is_finished_and_a_lost_pod_is_told
     assert not any(first[0]["metadata"]["name"] in name for name in site.leftovers())
     site.kill()
     site.space.kubectl("delete", "pod", site.pod("workload")["metadata"]["name"])
-    assert site.get()["phase"] == "Error"
+    eventually(lambda: site.get()["phase"] == "Error")
     eventually(lambda: kinds(site.space.get(KINDS)) == ["PersistentVolumeClaim"])
     site.ok("sandbox", "delete", "box")
     assert site.leftovers() == []

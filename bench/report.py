@@ -41,7 +41,7 @@ HEADING = heading(["", NACRE, "Compared with", "Ratio", "Target"])
 
 def times(value: float, other: float) -> float:
     """On an overloaded machine, a short round can end with no request answered."""
-    return value / other if other else math.inf
+    return value / other if other else math.nan
 
 
 def describe(row: Row) -> str:

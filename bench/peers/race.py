@@ -85,6 +85,11 @@ def medians(rounds: int, turns: dict[str, Callable[[], float]]) -> dict[str, flo
     return dict(zip(turns, take_turns(rounds, *turns.values()), strict=True))
 
 
+def few(effort: Effort) -> int:
+    """Rounds of what takes the slowest contestant seconds."""
+    return min(effort.long_rounds, 3)
+
+
 def cold(effort: Effort, sandboxes: list[Contestant]) -> Heat:
     with contextlib.ExitStack() as shells:
         turns = {}
@@ -138,7 +143,7 @@ def memory(effort: Effort, sandboxes: list[Contestant]) -> Iterator[Heat]:
 
 def traffic(rig: Rig, effort: Effort, online: list[Contestant]) -> tuple[list[Heat], list[Heat]]:
     """What each is seen to do to a request, and how fast."""
-    size = effort.download_mib // 2
+    size = effort.download_mib // 4
     large = rig.publish(size)
 
     def connection(side: Side) -> float:
@@ -158,7 +163,6 @@ def traffic(rig: Rig, effort: Effort, online: list[Contestant]) -> tuple[list[He
         return size * 1000 / milliseconds(side, f"{CURL} {side.url}/{large}")
 
     seconds = effort.load_seconds / 2 + 0.5
-    few = min(effort.long_rounds, 3)
     with contextlib.ExitStack() as stack:
         sides = {each.name: stack.enter_context(trusted(rig, each)) for each in online}
         findings = inspection({name: side for name, side in sides.items() if name != BARE})
@@ -167,9 +171,9 @@ def traffic(rig: Rig, effort: Effort, online: list[Contestant]) -> tuple[list[He
             Heat(subject, unit, medians(rounds, {n: partial(measure, s) for n, s in among.items()}))
             for subject, unit, measure, rounds, among in (
                 ("New TLS connection: one curl", "ms", connection, effort.short_rounds, sides),
-                ("Keep-alive requests by curl", "/s", rate, few, sides),
+                ("Keep-alive requests by curl", "/s", rate, few(effort), sides),
                 ("Keep-alive requests by wrk", "/s", wrk, effort.long_rounds, direct),
-                (f"Download of {size} MiB", "MiB/s", download, few, sides),
+                (f"Download of {size} MiB", "MiB/s", download, few(effort), sides),
             )
         ]
     rig.check_log()
@@ -228,5 +232,5 @@ def work(rig: Rig, effort: Effort, workers: list[Contestant]) -> Iterator[Heat]:
             sides[each.name].run("true")
         for subject, command in commands.items():
             turns = {name: partial(chore, side, command) for name, side in sides.items()}
-            yield Heat(subject, "ms", medians(effort.long_rounds, turns), command == STATUS)
+            yield Heat(subject, "ms", medians(few(effort), turns), command == STATUS)
     rig.user.bare("rm", "-r", *FOLDERS, check=True)

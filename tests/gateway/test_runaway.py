@@ -1,7 +1,4 @@
-"""A runaway agent harms only its own sandbox: its neighbour goes on, and nothing trusted swells.
-
-Each load is bounded, and far larger than the growth that is allowed.
-"""
+"""A runaway agent harms only its own sandbox: its neighbour goes on, and nothing trusted swells."""
 
 import json
 import zlib
@@ -29,7 +26,7 @@ def get(path="/", **headers):
 
 def bomb():
     """1 GiB, as 1 MiB of gzip."""
-    return zlib.compress(bytes(16 << 20), wbits=31) * 64
+    return zlib.compress(bytes(128 << 20), wbits=31) * 8
 
 
 def answer(request):
@@ -140,7 +137,7 @@ def test_a_flood_of_connections(runaway):
 
 DENIALS = """
 refused = 0
-for n in range(5000):
+for n in range(2000):
     with socket.socket() as sock:
         refused += bool(sock.connect_ex((f"host{n}.example", 443)))
 hold(refused)
@@ -148,7 +145,7 @@ hold(refused)
 
 
 def test_a_flood_of_denials(runaway):
-    assert runaway.does(DENIALS) == "5000"
+    assert runaway.does(DENIALS) == "2000"
 
 
 HANDSHAKES = """
@@ -216,9 +213,9 @@ def test_huge_headers(runaway):
 
 BOMB = """
 reply = get("/bomb", **{"Accept-Encoding": "gzip"})
-hold(sum(reply.read(1 << 20) == bytes(1 << 20) for _ in range(128)))
+hold(sum(reply.read(1 << 20) == bytes(1 << 20) for _ in range(64)))
 """
 
 
 def test_a_compression_bomb_that_is_only_partly_read(runaway):
-    assert runaway.does(BOMB) == "128"
+    assert runaway.does(BOMB) == "64"

@@ -12,7 +12,7 @@ from tests.soak import machine
 from tests.soak.model import OPEN, SECRET, Broken
 
 PATIENCE = 60  # seconds for something to come right by itself
-_SPARES = 2  # a launcher and a supervisor, forked ahead of need
+_ZYGOTES = 4  # of launchers and of supervisors, and one of each forked ahead of need
 _MORE_DESCRIPTORS, _MORE_MIB = 24, 32  # than a process had with every sandbox running
 _LOOK_AROUND = "ls; env; cat /proc/[0-9]*/environ; grep -rah made-up /tmp /run /dev/shm ~ ."
 
@@ -138,26 +138,17 @@ class Checks:
             raise Broken(f"files of {box.name} were lost: {lost}")
 
     def _leaks(self, running):
-        world, gateway = self._world, self._world.user.pid
-        table = machine.processes()
-        known = {
-            gateway,
-            *(pid for pid in table if table[pid].parent == gateway and table[pid].command),
-        }
-        keepers = 0
+        world = self._world
+        known, table, keepers = {world.user.pid}, machine.processes(), 0
         for box in running:
             init, launcher = world.recorded(box, "init"), world.recorded(box, "launcher")
-            known |= {
-                init,
-                launcher,
-                world.recorded(box, "supervisor"),
-                *machine.below(init, table)[:1],
-            }
+            known |= {init, launcher, world.recorded(box, "supervisor")}
+            known.update(machine.below(init, table)[:1])  # the agent
             keepers += launcher in table
         others = {pid: table[pid] for pid in set(table) - known}
-        spares = [p for p in others.values() if "zygote" in p.command and not p.nested]
+        zygotes = [p for p in others.values() if "zygote" in p.command and not p.nested]
         kept = [p for p in others.values() if "keeper" in p.command]
-        if len(others) > min(len(spares), _SPARES) + min(len(kept), keepers):
+        if len(others) > min(len(zygotes), _ZYGOTES) + min(len(kept), keepers):
             return f"processes are left: {others}"
         folders = set(os.listdir(world.user.folder_of_state / "sandboxes"))
         folders -= {box.id for box in world.live.values()}

@@ -98,7 +98,8 @@ class Soak:
         self.counts["cut short" if error else "acknowledged"] += 1
         if "pid 1" in hit:
             target.phase.ask("Error")
-        if error and name in ("create", "start"):
+        no_room = upset in ("full disk", "failing writes")  # where a delete begins unrecorded
+        if error and (name in ("create", "start") or (name == "delete" and no_room)):
             box.phase.ask("Error")
         excused = isinstance(error, NacreError) and (
             hit or upset in ("full disk", "failing writes")

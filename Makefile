@@ -57,7 +57,7 @@ bench: $(BIN)/nacre ## Compare with other sandboxes and proxies; ARGS=--help lis
 
 constraints: $(BIN)/nacre ## Pin the versions that are in .venv now
 	sed -i '2,$$d' constraints.txt
-	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+	$(BIN)/pip freeze --all --exclude-editable --exclude setuptools >> constraints.txt
 
 $(BIN)/nacre:
 	$(error Nacre is not installed in .venv yet: run `make setup`)

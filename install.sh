@@ -45,9 +45,11 @@ build() {
   unfinished=$(mktemp -d "$root/venv.XXXXXX")
   chmod 755 "$unfinished"
   "$python" -I -m venv "$unfinished"
-  "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
-    --constraint "$source/constraints.txt" "${source}[kubernetes,otel,postgres]" ||
-    fail "pip could not install $source"
+  # An older pip writes a `nacre` command that starts more slowly.
+  for package in pip "${source}[kubernetes,otel,postgres]"; do
+    "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
+      --constraint "$source/constraints.txt" "$package" || fail "pip could not install $package"
+  done
   venv=$unfinished
   unfinished=
 }

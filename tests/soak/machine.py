@@ -65,7 +65,7 @@ def abandoned_cgroups():
     """Whoever uses one of Nacre's holds a lock on it."""
     found = set()
     for parent in filter(None, {cgroup_of("self", name)[0] for name in ("cpu", "pids")}):
-        for path in Path(parent).glob("nacre-*"):
+        for path in Path(parent).glob("nacre-" + "[0-9a-f]" * 16):
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 stack.callback(os.close, fd := os.open(path, os.O_RDONLY))
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -47,6 +47,7 @@ class Exchange:
         self._front = front
         self._back: Side | None = None
         self._started = self._done = self._replying = False
+        self._body_due = False  # the reply's head is one that a body may follow
         self._sent = False  # the whole request has been passed on
         self._filter: ReplyFilter | None = None
         self._chain: Chain | None = None
@@ -247,6 +248,8 @@ class Exchange:
         while events:
             event = events[0]
             if type(event) is bytes:
+                if event and not self._body_due:  # it would pass unscrubbed, as the next reply
+                    raise self._bad_reply("it has a body where none may be")
                 if front.congested:
                     return
                 events.popleft()
@@ -282,7 +285,7 @@ class Exchange:
         if (forms := self._passage.forms) and not self._reviewed:
             self._filter = filter_reply(forms, reply, self._request.method, back.events)
         if reply.status >= 200:
-            self._replying = True
+            self._replying, self._body_due = True, reply.has_body(self._request.method)
             reply.last = not self._sent  # where the next request begins is no longer agreed
         front.send_reply(reply)
 

@@ -144,6 +144,10 @@ class ReplyReader(_Reader):
         super().restart()
         self._parser = httptools.HttpResponseParser(self)
 
+    def on_message_begin(self) -> None:
+        if self.complete:  # nobody asked: the `Fault` after the `End` retires the connection
+            raise OverflowError
+
     def on_headers_complete(self) -> None:
         parser = self._parser
         reason, fields = self._take_head()

@@ -60,6 +60,8 @@ class Http1Server(Writer):
             self._exchange = self._begin(event, self)
         if self._exchange:
             self._exchange.advance()
+        else:
+            self.flush()  # the rest of a head may be waiting
 
     def decline_upgrade(self) -> None:
         self._reader.resume(self._request)

@@ -20,7 +20,7 @@ if sys.platform != "linux":
     pytest.skip("a bridge needs Linux", allow_module_level=True)
 
 from nacre.channel import bridge, bridge_kinds
-from nacre.channel.bridge_streams import BYTES, MODES, PASSED
+from nacre.channel.bridge_streams import BYTES, FINISHED, MODES, PASSED
 from nacre.channel.local import Channel
 from nacre.channel.message import ChannelError
 from nacre.sandbox.loop import Loop
@@ -360,3 +360,13 @@ def test_the_host_holds_little_of_a_flood(monkeypatch, flood, failure):
             wire.sendall(flood)
     assert host.ended()
     assert host.bridge.failure and failure in host.bridge.failure
+
+
+def test_an_empty_record_leaves_nothing_to_write(ends):
+    host, guest = ends
+    agent, outer = connection(ends)
+    with agent, outer:
+        guest.do(lambda: guest.bridge._h2.send_data(3, bytes([BYTES])))
+        guest.do(lambda: guest.bridge._h2.send_data(3, bytes([FINISHED])))
+        assert read_all(outer) == b""
+        assert not host.bridge.failure

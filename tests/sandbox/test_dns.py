@@ -41,7 +41,7 @@ def test_a_name_gets_a_stable_address_that_leads_back_to_it():
         (query(b"a.example", TXT), (NO_ERROR, None)),
         (query(b"line\nbreak.example"), (NO_SUCH_NAME, None)),
         (query(b"aXb.example").replace(b"X", b"."), (NO_SUCH_NAME, None)),
-        (query(b".".join([b"a" * 63] * 4)), (NO_SUCH_NAME, None)),
+        (query(b".".join([b"a" * 63] * 4)), (FORMAT_ERROR, None)),
         (query(b"a.example")[:-1], (FORMAT_ERROR, None)),
         (query(b"a")[:12] + b"\xc0\x0c\0\1\0\1", (FORMAT_ERROR, None)),
     ],

@@ -118,7 +118,11 @@ def unpack(
         ) as archive:
             while member := archive.next():
                 cast(Any, archive).members.clear()  # it would remember every one
-                source.allowance = member.size + _MAX_HEADER_BYTES
+                cast(Any, archive).pax_headers.clear()  # and every global header
+                if member.size < 0:
+                    raise ValueError("a size is negative")
+                # Not by its size, which a folder or a link may state without having any content.
+                source.allowance = archive.offset - member.offset_data + _MAX_HEADER_BYTES
                 if rename and (member.isdir() or member.offset):
                     raise ArchiveError("the archive is not a single file")
                 member.name = rename or member.name
@@ -232,7 +236,7 @@ def _place(
             with contextlib.suppress(OSError):
                 os.unlink(draft, dir_fd=folder)
     tally.files += 1
-    tally.size += member.size
+    tally.size += member.size if member.isreg() else 0
 
 
 def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str) -> None:

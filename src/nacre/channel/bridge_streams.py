@@ -57,7 +57,7 @@ class Stream:
     def receive(self, record: bytes) -> None:
         if record[0] != BYTES:
             self._obey(record[0], record[1:])
-        elif self.writable and self.fd >= 0:
+        elif len(record) > 1 and self.writable and self.fd >= 0:
             if not self._queue:
                 self._queue.append((bytearray(), []))
             self._queue[-1][0].extend(record[1:])

@@ -62,7 +62,9 @@ class Names:
             return reply(_FORMAT_ERROR)
         question = query[_HEADER.size : at + 5]
         name = b".".join(labels)
-        if not 0 < len(name) <= _MAX_NAME_BYTES or not all(map(_LABEL.fullmatch, labels)):
+        if len(name) > _MAX_NAME_BYTES:
+            return reply(_FORMAT_ERROR)
+        if not name or not all(map(_LABEL.fullmatch, labels)):
             return reply(_NO_SUCH_NAME, question)
         if not question.endswith(_A_IN):
             return reply(_NO_ERROR, question)

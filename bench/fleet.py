@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench.gateway import SOME, create, run, sandbox, serving
+from bench.gateway import PAUSE, SOME, create, run, sandbox, serving
 from bench.nginx import UPSTREAM
-from bench.rig import Rig
-from bench.rows import QUICK, Effort, Row, descendants, pss, take_turns
+from bench.rig import Rig, Side
+from bench.rows import BWRAP, QUICK, Effort, Row, descendants, milliseconds, pss, take_turns
 from nacre.sdk import Client, Sandbox
 
 MANY, MANY_IF_QUICK = 1000, 30
@@ -35,14 +35,15 @@ def fleet(rig: Rig, effort: Effort) -> Iterator[Row]:
     if available_mb() < (needed := many * EACH_MB + SPARE_MB):
         print(f"no fleet rows: they need {needed:,} MB of free memory", file=sys.stderr)
         return
-    with serving(rig, "fleet") as (user, client):
+    side = rig.outside()
+    with side.shell, serving(rig, "fleet") as (user, client):
         boxes: list[Sandbox] = []
         grow(client, boxes, SOME)
-        among_some = steps(client, boxes[0], effort)
+        among_some = steps(client, boxes[0], side, effort)
         began = time.perf_counter()
         grow(client, boxes, many)
         growing = time.perf_counter() - began
-        among_many = steps(client, boxes[0], effort)
+        among_many = steps(client, boxes[0], side, effort)
         each = sum(map(pss, descendants(user.pid))) / many
         began = time.perf_counter()
         user.restart()
@@ -53,9 +54,10 @@ def fleet(rig: Rig, effort: Effort) -> Iterator[Row]:
         if ended := [info.name for info in client.sandboxes() if info.phase != "Ready"]:
             raise RuntimeError(f"a request failed in {', '.join(ended)}")
         for_each(Sandbox.delete, boxes)
-    for step, ours, theirs in zip(("Create", "Exec"), among_many, among_some, strict=True):
+    targets = {"Create": 2, "Exec": 2, "Bubblewrap's start": None}
+    for (step, at_most), ours, theirs in zip(targets.items(), among_many, among_some, strict=True):
         subject = f"{step} among {many:,} busy sandboxes"
-        yield Row(subject, "ms", ours, theirs, f"among {SOME}", at_most=2)
+        yield Row(subject, "ms", ours, theirs, f"among {SOME}", at_most=at_most)
     if each:
         yield Row("Each of them with its curl, PSS", "MB", each, EACH_MB, "allowed for")
     yield Row("A killed gateway has them all again", "s", recovering, growing, "creating them")
@@ -76,8 +78,13 @@ def for_each(act: Callable[[Sandbox], None], boxes: list[Sandbox]) -> None:
         list(pool.map(act, boxes))
 
 
-def steps(client: Client, box: Sandbox, effort: Effort) -> list[float]:
-    contestants = partial(create, client, []), partial(run, box)
+def steps(client: Client, box: Sandbox, side: Side, effort: Effort) -> list[float]:
+    def peer() -> float:
+        """Shows how much of a slowdown is the machine's."""
+        time.sleep(PAUSE)
+        return milliseconds(side, BWRAP)
+
+    contestants = partial(create, client, []), partial(run, box), peer
     take_turns(1, *contestants)
     return take_turns(effort.short_rounds // 2, *contestants)
 

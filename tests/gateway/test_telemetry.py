@@ -242,7 +242,7 @@ def test_traces_of_too_many_parts_are_refused(resources, spans):
         ('endpoint = "collector:4317"', "`endpoint` is a URL"),
         ('endpoint = "https://a:b@c.example"', "use `headers_file`"),
         ('endpoint = "https://c.example/v1"', "needs protocol"),
-        ('endpoint = "https://c.example"\nca = "none.pem"', "none.pem is not a PEM certificate"),
+        ('endpoint = "https://c.example"\nca = "none.pem"', "none.pem: No such file"),
         ('endpoint = "http://c.example"\nheaders_file = "FILE"', "g.toml:3 is not a header"),
     ],
 )

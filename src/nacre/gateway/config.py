@@ -10,14 +10,14 @@ import msgspec
 from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.table import DRIVERS, NATIVE
 from nacre.gateway.errors import SetupError
+from nacre.gateway.files import read_text
 from nacre.gateway.interceptors.config import Interceptor
 from nacre.gateway.middleware.config import MiddlewareService
 from nacre.gateway.oidc.config import Oidc, origin
 from nacre.gateway.store.config import Storage
 from nacre.gateway.telemetry.config import Otlp
 from nacre.gateway.tenancy.config import HostAccess, Quotas
-
-_MAX_BYTES = 1 << 20
+from nacre.policy import hosts
 
 
 class Address(NamedTuple):
@@ -25,7 +25,7 @@ class Address(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return hosts.join(self.host, self.port)
 
 
 def parse_address(text: str) -> Address:
@@ -129,20 +129,6 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         names = ["oidc", "host", "quota", "interceptors", "middleware", "otlp", "kubernetes"]
         names += ("driver", "image") if self.tcp else ()  # guests may have only those
         return [name for name in names if getattr(self, name) != getattr(Config(1), name)]
-
-
-def read_text(path: Path) -> str:
-    """The settings, or a file that they name."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-        if len(content) > _MAX_BYTES:
-            raise SetupError(f"{path} is over {_MAX_BYTES} bytes")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
 def load_config(path: Path) -> Config:

@@ -1,7 +1,9 @@
-"""Files that only the gateway's user reads, and that a crash leaves whole or absent."""
+"""The gateway's own files, which a crash leaves whole or absent, and those its settings name."""
 
 import contextlib
 import os
+import re
+import ssl
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +12,9 @@ from typing import IO
 from nacre.gateway.errors import SetupError
 
 _MAX_SECRET_BYTES = 1 << 16
+_MAX_TEXT_BYTES = 1 << 20
+_MAX_BUNDLE_BYTES = 16 << 20
+_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----"
 
 
 @contextlib.contextmanager
@@ -37,11 +42,34 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def read_secret(path: Path) -> bytes:
+    return _read(path, _MAX_SECRET_BYTES)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return _read(path, _MAX_TEXT_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_ca(folder: Path, name: str) -> str:
+    """The certificates, and nothing else, in the file that a setting names. Empty for no name."""
+    if not name:
+        return ""
+    found = b"\n".join(re.findall(_CERTIFICATE, _read(folder / name, _MAX_BUNDLE_BYTES))).decode()
+    try:  # gRPC would not say what is wrong
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
+    except (ssl.SSLError, ValueError):
+        raise SetupError(f"{folder / name} is not a PEM certificate") from None
+    return found + "\n"
+
+
+def _read(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(_MAX_SECRET_BYTES + 1)
+            content = file.read(limit + 1)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > _MAX_SECRET_BYTES:
-        raise SetupError(f"{path} is over {_MAX_SECRET_BYTES} bytes")
+    if len(content) > limit:
+        raise SetupError(f"{path} is over {limit} bytes")
     return content

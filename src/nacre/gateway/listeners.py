@@ -18,6 +18,7 @@ from nacre.api.local import SOCKET
 from nacre.api.methods import MAX_MESSAGE_BYTES
 from nacre.gateway.config import Address, Tcp
 from nacre.gateway.errors import Denied, SetupError, Unauthenticated
+from nacre.gateway.files import read_ca
 from nacre.gateway.logons import Logons
 from nacre.gateway.oidc.config import ADMIN_ROLE, OWNER_PREFIX, USER_ROLE
 from nacre.gateway.rpc import Authenticate, Caller, Dispatcher, Routes
@@ -159,12 +160,12 @@ class Listeners:
     def _bind_tcp(self, tcp: Tcp) -> None:
         """gRPC cannot make a client's certificate optional. With OIDC, it names nobody."""
         gateway = self._gateway
-        client_ca = self._trusted(tcp.client_ca)
+        client_ca = read_ca(gateway.folder, tcp.client_ca).encode() or None
         if oidc := gateway.config.oidc:
             from nacre.gateway.oidc.door import Door
             from nacre.gateway.oidc.tokens import Tokens
 
-            self.tokens = Tokens(oidc, gateway.folder / oidc.ca if self._trusted(oidc.ca) else None)
+            self.tokens = Tokens(oidc, read_ca(gateway.folder, oidc.ca))
             self.tokens.keys.refresh()  # so that the log names a wrong issuer at once
             door = Door(gateway, self.tokens)
             server = self._server(door.authenticate, [door])
@@ -187,17 +188,6 @@ class Listeners:
             ) from None
         self._servers.append(server)
         return port
-
-    def _trusted(self, name: str) -> bytes | None:
-        """The CAs in the file that a setting names, if it names one."""
-        if not name:
-            return None
-        path = self._gateway.folder / name
-        try:
-            ssl.create_default_context(cafile=path)
-            return path.read_bytes()
-        except OSError as error:
-            raise SetupError(f"{path} is not a PEM certificate: {error.strerror}") from None
 
     async def _certified(
         self, context: "grpc.aio.ServicerContext[Any, Any]", exported: bool = False

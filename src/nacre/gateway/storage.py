@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from nacre.api.local import socket_address
-from nacre.gateway.config import Config, read_text
+from nacre.gateway.config import Config
 from nacre.gateway.errors import SetupError
-from nacre.gateway.files import write_private
+from nacre.gateway.files import read_text, write_private
 from nacre.gateway.store.config import Storage
 
 _HANDOVER_SECONDS = 10

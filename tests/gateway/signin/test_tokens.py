@@ -6,6 +6,7 @@ import hmac
 import json
 import time
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
@@ -209,7 +210,7 @@ def test_what_was_left_out_is_counted_and_one_flood_hides_no_other_user(monkeypa
 
 
 def checker(lab, issuer, **settings):
-    return Tokens(Oidc(issuer, **settings), lab.ca_file)
+    return Tokens(Oidc(issuer, **settings), Path(lab.ca_file).read_text())
 
 
 @pytest.mark.parametrize(
@@ -279,7 +280,7 @@ def test_keys_come_only_from_where_the_settings_say(lab, provider, serve, caplog
 
     def said(first, trust=None, **settings):
         answers[True] = first
-        tokens = Tokens(Oidc(issuer, **settings), trust or lab.ca_file)
+        tokens = Tokens(Oidc(issuer, **settings), Path(trust or lab.ca_file).read_text())
         caplog.clear()
         try:
             return asyncio.run(tokens.caller(token)).subject

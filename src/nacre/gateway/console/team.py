@@ -23,7 +23,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nacre.api.oauth import OAuthClient, OAuthError
-from nacre.gateway.config import TeamConsole, read_text
+from nacre.gateway.config import TeamConsole
 from nacre.gateway.console.logins import Login
 from nacre.gateway.console.server import Answer, Site, body_of, json_reply, peer_of
 from nacre.gateway.errors import (
@@ -34,6 +34,7 @@ from nacre.gateway.errors import (
     Unauthenticated,
     Unavailable,
 )
+from nacre.gateway.files import read_text
 from nacre.gateway.oidc.config import origin
 from nacre.gateway.oidc.tokens import display_name
 from nacre.gateway.rpc import Caller

@@ -2,7 +2,6 @@
 
 import ssl
 import time
-from pathlib import Path
 from typing import Any
 
 import jwt
@@ -27,9 +26,10 @@ _REASONS = {  # PyJWT's own words could quote the token
 
 
 class Tokens:
-    def __init__(self, settings: Oidc, ca: Path | None) -> None:
+    def __init__(self, settings: Oidc, ca: str) -> None:
+        """`ca` is in PEM, or empty for the system's."""
         self._settings = settings
-        self.issuer = Issuer(settings.issuer, ssl.create_default_context(cafile=ca))
+        self.issuer = Issuer(settings.issuer, ssl.create_default_context(cadata=ca or None))
         self.keys = Keys(settings, self.issuer)
 
     async def claims(self, token: str, audience: str) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from nacre.gateway.config import read_text
+from nacre.extensions.client import open_channel
 from nacre.gateway.errors import SetupError
+from nacre.gateway.files import read_ca, read_text
 from nacre.gateway.telemetry.config import Otlp
 
 Signal = Literal["traces", "logs"]
@@ -28,7 +29,7 @@ _METHODS = {
 _BUSY_STATUSES = (429, 502, 503, 504)
 _BUSY_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE")
 _HEADER = re.compile(r"([A-Za-z0-9_.-]+)\s*[:=]\s*([ -~]+)")
-_CHANNEL = ("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 2000)
+_MAX_REPLY_BYTES = 4 << 20
 
 
 class Undelivered(Exception):
@@ -43,18 +44,11 @@ class Collector:
         self._headers = _headers(folder / config.headers_file) if config.headers_file else {}
         self._threads = ThreadPoolExecutor(AT_ONCE, "otlp")  # a stalled collector holds only these
         self._channel: grpc.aio.Channel | None = None
-        ca = folder / config.ca if config.ca else None
-        try:
-            self._tls = ssl.create_default_context(cafile=ca)
-        except OSError as error:
-            raise SetupError(f"{ca} is not a PEM certificate: {error.strerror}") from None
-        if config.protocol == "grpc" and url.scheme == "http":
-            target = url.netloc if url.port else f"{url.netloc}:80"
-            self._channel = grpc.aio.insecure_channel(f"dns:///{target}", _CHANNEL)
-        elif config.protocol == "grpc":
-            roots = "".join(map(ssl.DER_cert_to_PEM_cert, self._tls.get_ca_certs(True)))
-            credentials = grpc.ssl_channel_credentials(roots.encode() or None)
-            self._channel = grpc.aio.secure_channel(f"dns:///{url.netloc}", credentials, _CHANNEL)
+        ca = read_ca(folder, config.ca)
+        self._tls = ssl.create_default_context(cadata=ca or None)
+        if config.protocol == "grpc":
+            ca = ca or "".join(map(ssl.DER_cert_to_PEM_cert, self._tls.get_ca_certs(True)))
+            self._channel = open_channel(f"{url.scheme}://{url.netloc}", ca, _MAX_REPLY_BYTES)
 
     async def send(self, signal: Signal, request: bytes) -> None:
         """Raises Undelivered, with none of the collector's own words."""

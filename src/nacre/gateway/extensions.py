@@ -14,7 +14,7 @@ import msgspec
 from nacre import __version__
 from nacre.extensions.client import bearer, said
 from nacre.gateway.errors import SetupError
-from nacre.gateway.files import write_private
+from nacre.gateway.files import read_ca, write_private
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -43,7 +43,7 @@ class Extension(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
     def __post_init__(self) -> None:
         if not _ENDPOINT.fullmatch(self.grpc_endpoint):
             raise ValueError("`grpc_endpoint` is https://HOST:PORT, http://... or unix:///PATH")
-        if self.grpc_endpoint.startswith("http:") and not self.allow_insecure_transport:
+        if self.in_the_clear and not self.allow_insecure_transport:
             raise ValueError("use https://, or set `allow_insecure_transport = true` for http://")
         if self.tls_ca_cert_path and not self.grpc_endpoint.startswith("https:"):
             raise ValueError("`tls_ca_cert_path` needs an https:// endpoint")
@@ -56,6 +56,11 @@ class Extension(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
         return int(found[1]) / (1000 if found[2] else 1) if found else 0
 
     @property
+    def in_the_clear(self) -> bool:
+        """Anyone on the way could read a token, so none is sent."""
+        return self.grpc_endpoint.startswith("http:")
+
+    @property
     def token_audience(self) -> str:
         return self.audience or f"urn:openshell:extension:{self.kind}:{self.name}"
 
@@ -65,19 +70,10 @@ class Extension(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
 
 def trusted_ca(gateway: "Gateway", service: Extension) -> str:
     """In PEM; empty for the public roots."""
-    if not service.tls_ca_cert_path:
-        return ""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import Encoding
-
-    path = gateway.folder / service.tls_ca_cert_path
     try:
-        found = x509.load_pem_x509_certificates(path.read_bytes())
-    except OSError as error:
-        raise service.unusable(f"cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise service.unusable(f"{path} holds no certificate in PEM") from None
-    return "".join(one.public_bytes(Encoding.PEM).decode() for one in found)
+        return read_ca(gateway.folder, service.tls_ca_cert_path)
+    except SetupError as error:
+        raise service.unusable(str(error)) from None
 
 
 def _key(cipher: "Cipher") -> "Ed25519PrivateKey":
@@ -100,7 +96,7 @@ def jwks(cipher: "Cipher") -> bytes:
 
 def token(cipher: "Cipher", service: Extension, sandbox_id: str = "") -> str:
     """The gateway's own, or else a supervisor's. It changes every ROTATE_SECONDS."""
-    if service.allow_insecure_transport:
+    if service.in_the_clear:
         return ""
     issued = int(time.time()) // ROTATE_SECONDS * ROTATE_SECONDS
     return _signed(cipher, service.token_audience, sandbox_id, issued)
@@ -156,6 +152,6 @@ def _disagreement(service: Extension, manifest: Any) -> str:
     if unmet := sorted(set(theirs.required_capabilities) - {service.contract}):
         return f"it requires {said(', '.join(unmet))}, which is not supported"
     expected = manifest.expected_audience
-    if expected not in ("", service.token_audience) and not service.allow_insecure_transport:
+    if expected not in ("", service.token_audience) and not service.in_the_clear:
         return f"it expects the audience {said(expected)}, not {service.token_audience}"
     return ""

@@ -67,6 +67,15 @@ def test_a_token_is_reused_until_it_rotates(monkeypatch):
     assert at(0) == at(899) != at(900)
 
 
+@pytest.mark.parametrize(
+    ("endpoint", "sent"), [("https://a:1", True), ("unix:///x", True), ("http://a:1", False)]
+)
+def test_only_plain_http_goes_without_a_token(endpoint, sent):
+    service = settings(grpc_endpoint=endpoint, allow_insecure_transport=True)
+    assert bool(extensions.token(Cipher(bytes(32)), service)) == sent
+    assert bool(extensions._disagreement(service, manifest(expected_audience="other"))) == sent
+
+
 def test_the_three_binding_policies():
     offered = manifest(BOTH, DELETE)
     create = ["CreateSandbox modify_operation open", "CreateSandbox validate open"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from nacre.policy.globs import path_glob
 from nacre.policy.grammar import EVERYTHING, Choice, Glob
+from nacre.policy.hidden import split_hidden
 from nacre.policy.model import Burst, Origin, PathGrant, Policy
 from nacre.prover import languages
 from nacre.prover.findings import FileAccess, Finding, Setting, Undecided
@@ -139,18 +140,6 @@ def _copied(profile: Profile) -> Iterator[str]:
         yield from setting.env_vars
         if stored := setting.stored:
             yield f"{stored.field} in {fill(stored.file, config_slots(profile.config))}"
-
-
-def split_hidden(pattern: str, workdir: str) -> tuple[str, str]:
-    """The path that a `deny` pattern names outright, and the pattern for what is below it."""
-    if "/" not in pattern:
-        return workdir, f"**/{pattern}"
-    names = [name for name in pattern.split("/") if name not in ("", ".")]
-    while names[-1:] == ["**"]:
-        names.pop()
-    wild = next((at for at, name in enumerate(names) if re.search(r"[*?[{\\]", name)), len(names))
-    start = "" if pattern.startswith("/") else workdir.rstrip("/")
-    return "/".join([start, *names[:wild]]) or "/", "/".join(names[wild:])
 
 
 def _hidden_glob(pattern: str, workdir: str, links: Mapping[str, str]) -> Glob:

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from nacre.policy.hidden import split_hidden
 from nacre.policy.model import Origin, PathGrant, Policy, PolicyError, Problem
 from nacre.prover.compare import compare
 from nacre.prover.doubts import boundary_warnings
-from nacre.prover.local import split_hidden
 from nacre.prover.output import example, one_per_rule, why
 from nacre.prover.subject import effective, load_subject
 from nacre.runner.compose import Composed

@@ -5,7 +5,6 @@ next run finds it again. Whatever would leave a match unseen is refused.
 """
 
 import os
-import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from nacre.policy.automaton import GlobSet
 from nacre.policy.globs import path_glob
 from nacre.policy.grammar import Choice, Glob
+from nacre.policy.hidden import split_hidden
 from nacre.policy.model import PathGrant
 from nacre.workspace.paths import WorkspaceError, parents, within, within_any
 from nacre.workspace.view import View
@@ -37,10 +37,12 @@ def hide_denied(
     finder = _Finder([*sources, *layers.items()], view)
     shown, sides = [path for path, _ in sources], view.sides
     rules = [
-        r for r in rules if not view.confined or _touches(_split(r.path, work)[0], view, shown)
+        r
+        for r in rules
+        if not view.confined or _touches(split_hidden(r.path, work)[0], view, shown)
     ]
     for rule in rules:
-        start = _split(rule.path, work)[0]
+        start = split_hidden(rule.path, work)[0]
         if rule.path.startswith("/") and not (within_any(start, shown) or sides.mode(start)):
             owner = "image" if sides.in_image(start) else "host"
             notes.append(
@@ -88,19 +90,6 @@ def _refusal(rule: PathGrant, cause: str, fix: str) -> WorkspaceError:
     return WorkspaceError(f"{rule.origin}: cannot deny {rule.path}: {cause}\n  {fix}")
 
 
-def _split(pattern: str, work: str) -> tuple[str, str]:
-    """The folder that a pattern names outright, and the glob for what is below it."""
-    pattern = pattern.rstrip("/")
-    if "/" not in pattern:
-        return work, f"**/{pattern}"
-    names = [name for name in pattern.split("/") if name not in ("", ".")]
-    while names[-1:] == ["**"]:  # all that a folder holds: hiding it covers later files too
-        names.pop()
-    wild = next((at for at, name in enumerate(names) if re.search(r"[*?[{\\]", name)), len(names))
-    start = "/" if pattern.startswith("/") else work
-    return os.path.join(start, *names[:wild]), "/".join(names[wild:])
-
-
 class _Finder:
     def __init__(self, sources: Sequence[tuple[str, str]], view: View) -> None:
         self.links: set[str] = set()  # passed on the way to a match
@@ -112,7 +101,7 @@ class _Finder:
     def find(self, rules: Sequence[PathGrant], work: str) -> Iterator[tuple[str, PathGrant]]:
         searches: dict[str, _Search] = {}
         for rule in rules:
-            start, rest = _split(rule.path, work)
+            start, rest = split_hidden(rule.path, work)
             if within(start, "/proc"):
                 raise _refusal(rule, "hiding part of /proc is not supported", "remove the entry")
             folder, name = (start, "") if rest else os.path.split(start.rstrip("/"))

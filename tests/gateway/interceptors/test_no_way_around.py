@@ -24,7 +24,7 @@ NOT_INTERCEPTED = {
     "StartSandbox StopSandbox SuspendSandbox ResumeSandbox": "as in OpenShell: they grant nothing",
     "QuarantineSandbox ReleaseSandbox": "the brake works whatever is down, and grants nothing",
     "ExecSandbox ExecSandboxInteractive RunProcess ForwardTcp Upload Download": "streams",
-    "FetchImage": "it only fills a cache: the image is seen when a sandbox names it",
+    "FetchImage": "it is, as the launch that it fetches for",
     "CreateSandboxTemplate DeleteSandboxTemplate": "as in OpenShell: a create names its template",
     "CreateWorkspace DeleteWorkspace AddWorkspaceMember RemoveWorkspaceMember": "as in OpenShell",
     "SetBoundary DeleteBoundary": "a boundary holds interceptors, and not the other way round",
@@ -81,6 +81,27 @@ def test_the_clis_sandboxes_and_policies(gateway, cli, first):
     bar(first, "child", "DeleteSandbox")
     assert DENIED in cli.error("sandbox", "delete", "box")
     assert len(gateway.call("ListSandboxes").sandboxes) == 2
+
+
+def test_an_image_is_fetched_only_as_its_create_would_be(gateway, first, tmp_path):
+    def fetch(image):
+        create = {
+            "workspace_scope": gateway.connection.scope,
+            "spec": {"template": {"image": image}},
+        }
+        return list(
+            gateway.connection.rpc.FetchImage(pb.FetchImageRequest(launch={"create": create}))
+        )
+
+    (good := tmp_path / "good.tar").write_bytes(saved(built("busybox").read_bytes()))
+    bar(first, "barred.tar", "CreateSandbox")
+    assert DENIED in str(refused(fetch, f"{tmp_path}/barred.tar"))
+    assert DENIED not in str(refused(fetch, f"{tmp_path}/absent.tar"))
+    swap = patches(patch("replace", "/spec/template/image", str(good)))
+    first.on("CreateSandbox", "modify_operation", swap)
+    fetch(f"{tmp_path}/absent.tar")
+    assert first.seen("CreateSandbox")[-1]["spec"]["template"]["image"] == str(good)
+    assert not first.seen("CreateSandbox", "post_commit")
 
 
 def test_an_images_own_policy(gateway, cli, first, tmp_path):

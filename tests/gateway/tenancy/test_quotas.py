@@ -91,6 +91,18 @@ def test_creates_and_starts_at_once_get_only_what_is_left(site, guest, small):
     assert "running: 2 of 2" in " ".join(guest.ok("workspace", "get", "default").split())
 
 
+def test_no_image_is_fetched_for_a_sandbox_past_the_quota(site):
+    def fetch():
+        create = {"workspace_scope": site.owner.connection.scope, "spec": {"template": absent}}
+        list(site.owner.connection.rpc.FetchImage(pb.FetchImageRequest(launch={"create": create})))
+
+    absent = {"image": f"{site.files}/absent.tar"}
+    assert "absent.tar" in refused("FAILED_PRECONDITION", fetch)
+    site.owner.create(), site.owner.create()
+    assert "quota.running" in exhausted(fetch)
+    assert "quota.running" in exhausted(site.owner.create, template=absent)
+
+
 def test_subagents_restarts_and_gpus_count(site, guest):
     def child(name):
         create = pb.CreateSandboxRequest(name=name, workspace_scope=guest.connection.scope)

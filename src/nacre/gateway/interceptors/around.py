@@ -1,7 +1,10 @@
 """Runs interceptors around a handler."""
 
+import contextlib
+from collections.abc import AsyncIterator
 from typing import Any
 
+from nacre.api import pb
 from nacre.gateway.access.guard import guarded
 from nacre.gateway.errors import Denied
 from nacre.gateway.interceptors.bindings import INTERCEPTABLE
@@ -11,6 +14,8 @@ from nacre.gateway.rpc import Call, Handler
 
 
 def intercepted(name: str, handler: Handler) -> Handler:
+    if name == "FetchImage":
+        return _as_its_launch(handler)
     if name not in FORMS and name not in INTERCEPTABLE:
         return handler
     guard = guarded(name, handler)
@@ -41,5 +46,25 @@ def intercepted(name: str, handler: Handler) -> Handler:
             assert isinstance(form, Create)
             request = form.under(found.policy, await parsed(gateway, found.policy))
         return await governed(call, form_of(gateway, name, request))
+
+    return handle
+
+
+def _as_its_launch(fetch: Handler) -> Handler:
+    """Fetches what the launch would, or refuses as it would. Nothing is committed."""
+    guard = guarded("FetchImage", fetch)
+
+    async def handle(call: Call, request: pb.FetchImageRequest) -> AsyncIterator[pb.ImageProgress]:
+        gateway, create, handler = call.gateway, request.launch.create, fetch
+        chosen = create.spec.template.image or create.workload_template  # or it is the operator's
+        if chosen and gateway.config.interceptors:
+            asked = form_of(gateway, "LaunchSandbox", request.launch)
+            form = await gateway.interceptors.before(asked, principal_of(call.caller))
+            if form is not asked:
+                handler = guard
+                request = pb.FetchImageRequest(launch=form.request, pull=request.pull)
+        async with contextlib.aclosing(handler(call, request)) as progress:
+            async for news in progress:
+                yield news
 
     return handle

@@ -114,6 +114,8 @@ async def new_record(
         ),
         status=Status(since=time.time()),
     )
+    if not record.spec.default_image:  # asked again under the lock
+        await tenancy.quotas.admit_sandbox(record, new=True)
     environ = record.spec.host.environ if record.spec.host else {}
     driver, image = await settled(call, asked, environ, tell, pull, ports)
     return replace(record, spec=replace(record.spec, driver=driver, image=image))

@@ -112,5 +112,5 @@ def _verify(args: argparse.Namespace) -> int:
     if reply.trimmed:
         output.say(f"{reply.trimmed} older events were trimmed to keep within the size limit.")
     if reply.dropped:
-        output.say(f"{reply.dropped} events were dropped under overload.")
+        output.say(f"{reply.dropped} events were dropped, by overload or as a supervisor ended.")
     return 0

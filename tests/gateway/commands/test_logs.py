@@ -170,7 +170,8 @@ def test_a_flood_keeps_the_size_limit_and_every_event_is_accounted_for(fresh_gat
     assert log.trimmed and not log.problems
     assert user.call("VerifyEvents", sandbox="quiet") == quiet
     said = user.cli("logs", "noisy", "--verify").stdout
-    assert f"{log.dropped} events were dropped" in said and f"{log.trimmed} older" in said
+    assert f"{log.dropped} events were dropped, by overload or as a supervisor ended" in said
+    assert f"{log.trimmed} older" in said
     (batch,) = user.call("ListEvents", sandbox="noisy", min_level="error")
     assert json.loads(batch.events[0].ocsf)["unmapped"] == {"dropped": log.dropped}
     with contextlib.closing(sqlite3.connect(user.folder_of_state / "gateway.db")) as database:

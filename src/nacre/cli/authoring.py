@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from nacre.audit.text import one_line, printable
+from nacre.cli.commands import add_repeatable
 from nacre.cli.prover import seconds
 from nacre.policy.model import Origin, PolicyError, Problem
 
@@ -28,14 +29,9 @@ def configure(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -
     def command(name: str, about: str, handler: Handler) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         parser.set_defaults(handler=partial(_guarded, handler), error=parser.error)
-        repeatable(parser, "--provider", "ID|FILE", "add a provider's rule and credential")
-        repeatable(parser, "--provider-config", "ID.KEY=VALUE", "as for `nacre run`")
+        add_repeatable(parser, "--provider", "ID|FILE", "add a provider's rule and credential")
+        add_repeatable(parser, "--provider-config", "ID.KEY=VALUE", "as for `nacre run`")
         return parser
-
-    def repeatable(parser: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
-        parser.add_argument(
-            flag, action="append", default=[], metavar=metavar, help=f"{about}; repeatable"
-        )
 
     about = "say what a policy does with one request, and why: exit 0 if it passes, 1 if not"
     explain = command("explain", about, _explain)
@@ -44,9 +40,9 @@ def configure(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -
     add("method", metavar="METHOD", help="an HTTP method, WEBSOCKET_TEXT, or CONNECT")
     add("url", metavar="URL", help="or HOST:PORT, after CONNECT")
     add("--binary", metavar="PATH", required=True, help="the program that connects")
-    repeatable(explain, "--parent", "PATH", "a program that started it")
+    add_repeatable(explain, "--parent", "PATH", "a program that started it")
     add("--body", metavar="TEXT|@FILE", help="for GraphQL, JSON-RPC, MCP or a WebSocket message")
-    repeatable(explain, "--header", "'NAME: VALUE'", "send a header")
+    add_repeatable(explain, "--header", "'NAME: VALUE'", "send a header")
     add("--address", metavar="IP", default="", help="what the host resolves to")
     add("-o", "--output", choices=("text", "json"), default="text")
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from nacre.cli import output
@@ -68,3 +69,21 @@ def _last(connection: "Connection") -> str | None:
     except (OSError, ValueError):
         return None
     return name if workspace == connection.scope.workspace else None
+
+
+def delete_each(kind: str, names: Iterable[str], delete: Callable[[str], int]) -> int:
+    """`delete` gives a DeletionOutcome. Tries every name, and gives the exit status."""
+    from nacre.api import pb
+    from nacre.sdk.errors import NacreError
+
+    status = 0
+    for name in names:
+        try:
+            absent = delete(name) == pb.DELETION_OUTCOME_ALREADY_ABSENT
+        except NacreError as error:
+            output.failed(f"Could not delete {kind} {name}: {error}")
+            status = 1
+        else:
+            gone = f"{kind.capitalize()} {name} is already gone"
+            output.done(gone if absent else f"Deleted {kind} {name}")
+    return status

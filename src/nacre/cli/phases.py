@@ -50,12 +50,12 @@ def require(sandbox: pb.Sandbox, goal: str, advice: str = "") -> None:
         raise output.Failure("\n".join([first, *filter(None, (*reasons, advice))]), status)
 
 
-def delete(connection: Connection, name: str) -> bool:
-    """Returns whether there was such a sandbox."""
+def delete(connection: Connection, name: str) -> int:
+    """Gives the DeletionOutcome."""
     request = pb.DeleteSandboxRequest(
         name=name, workspace_scope=connection.scope, allow_missing=True
     )
     outcome = connection.rpc.DeleteSandbox(request).outcome
     forwards.end_all(connection, name)
     client.forget(connection, name)
-    return outcome != pb.DELETION_OUTCOME_ALREADY_ABSENT
+    return outcome

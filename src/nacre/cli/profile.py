@@ -2,14 +2,12 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from nacre.api import pb
 from nacre.cli import client, commands, output, shapes
 from nacre.cli.parser import Once
 from nacre.sdk.connection import Connection
-from nacre.sdk.errors import NacreError
 
 _CATEGORY = "PROVIDER_PROFILE_CATEGORY_"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -217,19 +215,4 @@ def _delete(args: argparse.Namespace) -> int:
         request.id = profile_id
         return connection.rpc.DeleteProviderProfile(request).outcome
 
-    return delete_each("profile", args.ids, delete)
-
-
-def delete_each(kind: str, names: Iterable[str], delete: Callable[[str], int]) -> int:
-    """Tries every name, and gives the exit status."""
-    status = 0
-    for name in names:
-        try:
-            absent = delete(name) == pb.DELETION_OUTCOME_ALREADY_ABSENT
-        except NacreError as error:
-            output.failed(f"Could not delete {kind} {name}: {error}")
-            status = 1
-        else:
-            gone = f"{kind.capitalize()} {name} is already gone"
-            output.done(gone if absent else f"Deleted {kind} {name}")
-    return status
+    return client.delete_each("profile", args.ids, delete)

@@ -210,4 +210,4 @@ def _delete(args: argparse.Namespace) -> int:
         request.name = name
         return connection.rpc.DeleteProvider(request).outcome
 
-    return profile.delete_each("provider", args.names, delete)
+    return client.delete_each("provider", args.names, delete)

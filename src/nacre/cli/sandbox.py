@@ -19,7 +19,6 @@ from nacre.cli import (
     shapes,
 )
 from nacre.sdk.connection import Connection
-from nacre.sdk.errors import NacreError
 
 # The command: its help, the phase that it leads to, and its word when it is done.
 _CHANGES = {
@@ -187,18 +186,10 @@ def _delete(args: argparse.Namespace) -> int:
     if args.all == bool(args.names):
         args.error("name the sandboxes to delete, or give --all, but not both")
     connection = client.connect(args)
-    names, status = args.names or _all_names(connection), 0
+    names = args.names or _all_names(connection)
     if not names:
         output.say("No sandboxes to delete.")
-    for name in names:
-        try:
-            existed = phases.delete(connection, name)
-        except NacreError as error:
-            output.failed(f"Could not delete sandbox {name}: {error}")
-            status = 1
-        else:
-            output.done(f"Deleted sandbox {name}" if existed else f"Sandbox {name} is already gone")
-    return status
+    return client.delete_each("sandbox", names, lambda name: phases.delete(connection, name))
 
 
 def _all_names(connection: Connection) -> list[str]:

@@ -6,7 +6,6 @@ from nacre.api import pb
 from nacre.api.placing import absolute, driver_config
 from nacre.cli import client, commands, output, sandbox_create, shapes, variables
 from nacre.cli.parser import refuse_flags
-from nacre.sdk.errors import NacreError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -102,19 +101,12 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _delete(args: argparse.Namespace) -> int:
-    connection, status = client.connect(args), 0
-    for name in args.templates:
+    connection = client.connect(args)
+
+    def delete(name: str) -> int:
         request = pb.DeleteSandboxTemplateRequest(
             name=name, workspace_scope=connection.scope, allow_missing=True
         )
-        try:
-            outcome = connection.rpc.DeleteSandboxTemplate(request).outcome
-        except NacreError as error:
-            output.failed(f"Could not delete sandbox template {name}: {error}")
-            status = 1
-            continue
-        if outcome == pb.DELETION_OUTCOME_ALREADY_ABSENT:
-            output.done(f"Sandbox template {name} is already gone")
-        else:
-            output.done(f"Deleted sandbox template {name}")
-    return status
+        return connection.rpc.DeleteSandboxTemplate(request).outcome
+
+    return client.delete_each("sandbox template", args.templates, delete)

@@ -5,7 +5,6 @@ from typing import Any
 
 from nacre.api import pb
 from nacre.cli import client, commands, output, shapes
-from nacre.sdk.errors import NacreError
 
 _ROLES = {"user": pb.WORKSPACE_ROLE_USER, "admin": pb.WORKSPACE_ROLE_ADMIN}
 _KEYS = ("name", "id", "resource_version", "created_at", "labels")
@@ -84,20 +83,13 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _delete(args: argparse.Namespace) -> int:
-    connection, status = client.connect(args), 0
-    for name in args.names:
+    connection = client.connect(args)
+
+    def delete(name: str) -> int:
         request = pb.DeleteWorkspaceRequest(name=name, allow_missing=True)
-        try:
-            outcome = connection.rpc.DeleteWorkspace(request).outcome
-        except NacreError as error:
-            output.failed(f"Could not delete workspace {name}: {error}")
-            status = 1
-        else:
-            gone = outcome == pb.DELETION_OUTCOME_ALREADY_ABSENT
-            output.done(
-                f"Workspace {name} is already gone" if gone else f"Deleted workspace {name}"
-            )
-    return status
+        return connection.rpc.DeleteWorkspace(request).outcome
+
+    return client.delete_each("workspace", args.names, delete)
 
 
 def _add(args: argparse.Namespace) -> None:

@@ -1,6 +1,5 @@
 """Asks an issuer for a new token. Nothing that is raised here holds a secret."""
 
-import base64
 import json
 import os
 import re
@@ -141,9 +140,10 @@ def _token_url(settings: Mapping[str, Any], material: Mapping[str, str]) -> str:
 
 def _assertion(url: str, scope: str, material: Mapping[str, str]) -> str:
     """A JWT, as in RFC 7523."""
+    import jwt
     from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import padding, rsa
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import rsa
 
     pem = material["private_key"].replace("\\n", "\n").strip()  # as it is copied out of JSON
     try:
@@ -155,9 +155,7 @@ def _assertion(url: str, scope: str, material: Mapping[str, str]) -> str:
     now = int(time.time())
     claims = {"iss": material["client_email"], "aud": url, "iat": now, "exp": now + _LIFETIME}
     claims |= {"scope": scope, "sub": material.get("subject") or material.get("sub")}
-    parts = {"alg": "RS256", "typ": "JWT"}, {name: value for name, value in claims.items() if value}
-    signed = b".".join(_base64(json.dumps(part).encode()) for part in parts)
-    return (signed + b"." + _base64(key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))).decode()
+    return jwt.encode({name: value for name, value in claims.items() if value}, key, "RS256")
 
 
 def _sts(
@@ -262,7 +260,3 @@ def _usable(value: object) -> bool:
 
 def _encoded(form: Mapping[str, str]) -> bytes:
     return urlencode({name: value for name, value in form.items() if value}).encode()
-
-
-def _base64(data: bytes) -> bytes:
-    return base64.urlsafe_b64encode(data).rstrip(b"=")

@@ -86,7 +86,8 @@ def _carry(pipeline, action):
         if action.form == "text" and passage.endpoint.protocol == "websocket":
             pipeline.enforce(route.websocket_text(request.path, passage.query, body))
         if action.form == "binary" and passage.reads_messages:
-            WebSocket._check_binary(SimpleNamespace(_passage=passage, _pipeline=pipeline))
+            carrier = SimpleNamespace(_passage=passage, _pipeline=pipeline, _chain=None)
+            WebSocket._check_binary(carrier)
     except Refusal:
         return False
     return passage.endpoint

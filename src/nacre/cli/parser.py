@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         """argparse formats each as a check, and would load `shutil` to measure the terminal."""
         usual = self.formatter_class
-        self.formatter_class = functools.partial(usual, width=80)
+        self.formatter_class = functools.partial(usual, width=80)  # type: ignore[call-arg]
         try:
             return super().add_argument(*names, **options)
         finally:

@@ -116,3 +116,17 @@ def test_the_short_way_to_a_module_never_runs_outdated_bytecode(nacre):
     source.write_text("value = 'newer'")
     os.utime(source, (1, 1))
     assert "newer" in loaded(nacre, code)
+
+
+def test_ctrl_c_while_it_loads_gives_no_traceback(nacre):
+    code = """
+import os, sys
+from nacre.cli import main
+def interrupt(event, about):
+    if event == "import" and about[0] == "nacre.cli.dispatch":
+        os.kill(os.getpid(), 2)
+sys.addaudithook(interrupt)
+main()
+"""
+    result = nacre.bare(sys.executable, "-I", "-c", code, "run", "--", "true")
+    assert (result.returncode, result.stderr) == (130, "")

@@ -7,6 +7,13 @@ import sys
 
 
 def main() -> None:
+    try:
+        _main()
+    except KeyboardInterrupt:  # while it loads; `dispatch` sees to any later one
+        sys.exit(130)
+
+
+def _main() -> None:
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass  # a closed standard stream must not become one of our own descriptors
     os.close(spare)

@@ -76,6 +76,7 @@ def test_a_damaged_file_loads_or_is_refused_with_a_place(kind, tmp_path):
             assert problem.origin.source == str(path) and 1 <= problem.origin.line <= lines
             assert str(problem).replace("\n  ", "", 1).isprintable()
         if found and "policies" in kind:
-            assert meaning(parse_policy(dump_policy(found), "dump")[0]) == meaning(found)
+            first, again = meaning(found), meaning(parse_policy(dump_policy(found), "dump")[0])
+            assert again == first or repr(again) == repr(first)  # NaN equals nothing
         loaded += bool(found)
     assert loaded > 5

@@ -38,6 +38,8 @@ def test_what_a_reply_may_not_have_is_not_passed_on(nacre, inside, serve_raw):
     for request, reply, last in (
         (HEAD, b"HTTP/1.1 200 OK\r\n" + WITH_KEY + OK, b"\r\n\r\nok"),
         (GET, OK + b"HTTP/1.1 404 Forged\r\nX-Rest: ", b"\r\n\r\nok"),
+        (GET, b"HTTP/1.1 000 Forged\r\nContent-Length: 0\r\n\r\n" + OK, b"}\n"),
+        (GET, OK.replace(b"OK", b"O\0K"), OK + OK),
         (GET, b"HTTP/1.1 150 Interim\r\n" + WITH_KEY + OK, b"}\n"),
     ):
         replies[:] = reply, OK

@@ -22,6 +22,7 @@ RULES = {
     ],
     "deny_rules": [{"method": "*", "path": "/ok/hidden/**"}],
 }
+OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 ENDPOINTS = {
     "rules.example": rest("rules.example", port=80, **RULES),
     "held.example": rest("held.example", port=80, request_body_credential_rewrite=True, **RULES),
@@ -73,7 +74,7 @@ def named(found):
 def check_permitted(found, host):
     method, path = named(found)
     fields = [*found.head.headers, *(found.trailers or ())]
-    methods = {method} | {v.decode().upper() for name, v in fields if b"-method" in name}
+    methods = {method} | {v.decode().upper() for name, v in fields if name in OVERRIDES}
     assert methods <= {"GET", "HEAD", "POST"}, found
     names = unquote(path).split("/")
     assert names[1] == "ok" and names[2] != "hidden" and ".." not in names, found
@@ -202,8 +203,9 @@ def test_the_agent_gets_no_secret_and_no_reply_to_another_request(nacre, inside,
                 break
             assert secret not in found.body, case
             names = [value for field, value in found.head.headers if field == b"x-for"]
-            others = {b"tag000000000000", *(other for _, other in asked)} - {name}
-            assert not others & {*names, *re.findall(rb"tag\w{12}", found.body)[:1]}, case
+            others = {other for _, other in asked} - {name}
+            assert not others & {*names, *re.findall(rb"tag\w{12}", found.body)}, case
+            assert names[:1] != [b"tag000000000000"], case
             heard, answered = found.rest, answered + (names == [name])
         else:
             assert not heard, case

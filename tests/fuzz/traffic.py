@@ -51,7 +51,7 @@ def framed(random, body, trailers=TRAILERS):
     if random.random() < 0.5:
         return rarely(random, b"Content-Length: %d", LENGTHS) % len(body) + b"\r\n\r\n" + body
     chunks = [rarely(random, b"%x\r\n", SIZES, 0.07) % len(p) + p for p in cut(random, body)]
-    end = b"0\r\n" + rarely(random, b"", trailers, 0.3) + b"\r\n"
+    end = b"0\r\n" + rarely(random, b"", trailers, 0.6) + b"\r\n"
     coding = rarely(random, b"Transfer-Encoding: chunked", CODINGS)
     return b"\r\n".join([coding, b"", *chunks, end])
 

@@ -17,6 +17,8 @@ from nacre.supervisor.message import (
     head_size,
 )
 
+_CONTROLS = bytes([*range(32), 127])  # the parser lets them into a reason
+
 
 class _Reader:
     limit: int
@@ -151,10 +153,12 @@ class ReplyReader(_Reader):
     def on_headers_complete(self) -> None:
         parser = self._parser
         reason, fields = self._take_head()
-        reply = Reply(parser.get_status_code(), reason, fields)
+        reply = Reply(parser.get_status_code(), reason.translate(None, _CONTROLS), fields)
         if (reply.status == 101) != parser.should_upgrade():
             reply.fault = "it switches protocols in part"
-        if reply.status >= 200:
+        if reply.status < 100:
+            reply.fault = "its status is not valid"
+        elif reply.status >= 200:
             self.final = reply
             self.keep_alive = parser.should_keep_alive()
             self.unframed = reply.length is None and not reply.chunked

@@ -14,6 +14,10 @@ import pytest
 import yaml
 
 from nacre.channel.tls import pinned
+from nacre.drivers.kubernetes.config import Kubernetes
+from nacre.drivers.kubernetes.images import unseen
+from nacre.drivers.kubernetes.objects import Needs, Objects
+from nacre.drivers.limits import Limits
 from tests.cluster.driver_site import KINDS, PodSite
 from tests.conformance.test_contract import TICKER, policy
 from tests.engines.box import BUSYBOX
@@ -288,6 +292,19 @@ def test_a_tripwire_is_told_though_its_pod_and_its_gateway_have_gone(site):
     assert "far.example" in site.ok("logs", "box")
 
 
+def test_an_anonymous_images_pod_gets_no_login_from_the_service_account(cluster):
+    logins = {"imagePullSecrets": [{"name": "login"}]}
+    with cluster.namespace() as space:
+        space.kubectl("patch", "serviceaccount", "default", "--patch", json.dumps(logins))
+        objects = Objects(Kubernetes("nacre", space.name), "g", "a", "r")
+        objects.owner = "0"
+        for ports in (None, ()):
+            needs = Needs(unseen("a", False, ports), (1, 1), [], [], Limits(), False, None)
+            words = "create", "--dry-run=server", "-o", "json", "-f", "-"
+            pod = space.kubectl(*words, input=json.dumps(objects.workload(needs))).stdout
+            assert (logins.items() <= json.loads(pod)["spec"].items()) == (ports is None)
+
+
 def test_a_cluster_that_enforces_nothing_is_refused_and_nothing_is_left(site):
     site.space.fence(False)
     made = create(site)
@@ -347,6 +364,9 @@ def test_what_cannot_start_says_why_and_leaves_nothing(site):
     site.configure(start_seconds=5)
     made = create(site, "--from", BUSYBOX, "--gpu")
     assert made.returncode != 0 and "Insufficient nvidia.com/gpu" in made.stderr
+    assert "storage_class" not in made.stderr
+    site.configure(storage_class="missing")
+    assert "storage_class in [kubernetes]" in create(site, name="homeless").stderr
     assert site.leftovers() == []
 
 

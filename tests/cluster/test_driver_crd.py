@@ -74,7 +74,7 @@ def test_a_controller_makes_the_pod_and_one_that_it_makes_anew_runs_no_agent(sit
         assert pod["ownerReferences"][0]["kind"] == "Sandbox"
         seen = site.out("id -u; id -un; touch ~/own /tmp/own; cat ran").split("\n")
         assert seen == [str(ASSIGNED), "sandbox", "", ""]
-        site.kill()
+        site.configure(agent_sandbox=False)  # its Sandbox must go all the same
         site.space.kubectl("delete", "pod", pod["name"])
         eventually(
             lambda: sum(p["status"]["phase"] == "Running" for p in site.space.get("pods")) == 2

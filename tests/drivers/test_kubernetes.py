@@ -45,7 +45,7 @@ def test_an_anonymous_image_is_pulled_afresh_with_no_login(ports, pull):
     spec = workload(unseen("tools:1", False, ports), image_pull_secrets=("login",))
     theirs = [c for c in spec["initContainers"] + spec["containers"] if c["image"] == "tools:1"]
     assert [container["imagePullPolicy"] for container in theirs] == [pull, pull]
-    assert ("imagePullSecrets" in spec) == (ports is None)
+    assert spec["imagePullSecrets"] == [{"name": "login" if ports is None else "nacre-a-r"}]
 
 
 @pytest.mark.parametrize("host", ["localhost", "a.LOCALHOST.", "127.0.0.2", "[::1]"])

@@ -1,5 +1,5 @@
 """The objects of one run. The sandbox's claim owns them all, and the cluster keeps a claim until no
-pod uses it. So its garbage collector takes the fence only from a pod that has ended."""
+pod uses it. So if it is deleted, other than in the foreground, the fence outlasts the pods."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -103,8 +103,8 @@ class Objects:
             "tolerations": msgspec.to_builtins([*config.tolerations, *choices.tolerations]),
             **_given(runtimeClassName=choices.runtime_class_name or config.runtime_class),
         }
-        if needs.image.anonymous:
-            del spec["imagePullSecrets"]
+        if needs.image.anonymous:  # it holds no login. With none, the service account's are added
+            spec["imagePullSecrets"] = [{"name": self._name(WORKLOAD)}]
         spec["securityContext"]["sysctls"] = [  # for pid 1's name server
             {"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}
         ]

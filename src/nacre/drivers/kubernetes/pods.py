@@ -32,6 +32,9 @@ _NO_CONTROLLER = (
     "the cluster has the Sandbox resource, but no controller answered, so the pod is a plain one\n"
     "  start that controller, or set agent_sandbox = false in [kubernetes] to skip the wait"
 )
+_ANONYMOUS = (
+    "\n  an image that the gateway's host.images does not list is always pulled, with no login"
+)
 
 
 Tell = Callable[[str], Awaitable[object]]  # what a start is waiting for
@@ -67,10 +70,12 @@ class Pods:
     def __init__(self, cluster: Cluster, sandbox: str, secret: bytes) -> None:
         self._cluster, self._api, self._secret = cluster, cluster.api, secret
         self._labels = {GATEWAY: cluster.gateway, SANDBOX: sandbox}
+        self._anonymous = False
 
     async def create(self, needs: Needs, notes: list[str]) -> None:
         """The fence is made first, and removed last."""
         self._cluster.config.admit(needs.choices)
+        self._anonymous = needs.image.anonymous
         api, run = self._api, os.urandom(4).hex()
         objects = self._objects(run)
         claim = await self._claim() or await api.create(objects.claim())
@@ -113,6 +118,8 @@ class Pods:
         async for _ in paced(seconds):
             for role, pod in (await self.look())._asdict().items():
                 if cause := status.trouble(pod) if pod else "it was deleted":
+                    if self._anonymous and role == WORKLOAD and "ImagePull" in cause:
+                        cause += _ANONYMOUS
                     raise DriverError(f"the {role}'s pod did not start: {cause}")
                 pods[role] = pod
             if told != (told := next(filter(None, map(status.unscheduled, pods.values())), "")):
@@ -160,7 +167,7 @@ class Pods:
 
     async def end(self) -> None:
         """All but the claim. The fence stays for as long as a pod does."""
-        if self._cluster.config.agent_sandbox:
+        if self._cluster.config.agent_sandbox or await self._has_controller():
             with contextlib.suppress(Unknown):
                 await self._api.delete("Sandbox", self._labels)
         async for _ in paced(_END_SECONDS):
@@ -172,6 +179,12 @@ class Pods:
             raise DriverError("the sandbox's pods do not end\n  see whether their node is up")
         for kind in ("Service", "Secret", "NetworkPolicy"):
             await self._api.delete(kind, self._labels)
+
+    async def _has_controller(self) -> bool:
+        """As after a start under other settings."""
+        pods = await self._api.find("Pod", self._labels)
+        owners = (owner for pod in pods for owner in pod["metadata"].get("ownerReferences", ()))
+        return any(owner["kind"] == "Sandbox" for owner in owners)
 
     async def remove_claim(self) -> None:
         await self._api.delete(_CLAIM, self._labels)

@@ -6,6 +6,7 @@ _HOPELESS = (
     *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"),
     "CreateContainerConfigError",
 )
+_STORAGE = " (a claim needs a default storage class, or one in storage_class in [kubernetes])"
 
 
 def is_running(pod: Object | None) -> bool:
@@ -31,7 +32,8 @@ def trouble(pod: Object) -> str:
 
 def unscheduled(pod: Object) -> str:
     """Why no node takes it. That may pass, as a volume is made or a node is added."""
-    return delay(pod, "PodScheduled")
+    cause = delay(pod, "PodScheduled")
+    return cause + _STORAGE * ("unbound immediate PersistentVolumeClaims" in cause)
 
 
 def delay(made: Object, condition: str = "Ready") -> str:

@@ -103,6 +103,35 @@ def test_a_key_is_added_to_an_allowed_request_and_the_rest_is_denied(release, bo
     assert SECRET not in json.dumps(release.space.get("pods,configmaps")) + release.log()
 
 
+def test_the_guides_policy_keeps_agents_off_the_clusters_addresses(release, box, serve):
+    public, monitor = (
+        serve("chart-api.example"),
+        f"nacre-monitor.{release.space.name}.svc.cluster.local",
+    )
+    endpoints = [{"host": monitor, "port": 9090}, {"host": "chart-api.example", "port": 443}]
+    rule = {"endpoints": endpoints, "binaries": [{"path": "/usr/bin/curl"}]}
+    policy = release.policy({"version": 1, "network_policies": {"both": rule}})
+    curl = "curl -m 5 -so /dev/null -w '%{http_code} '"
+    script = f"{curl} http://{monitor}:9090/healthz; {curl} {public.url}"
+    release.create("near", "--policy", policy)
+    assert release.inside("near", script).split() == ["200", "200"]
+    release.follow("The cluster's own addresses")
+    release.ok("sandbox", "stop", "near")
+    release.ok("sandbox", "start", "near")
+    inner, outer = release.inside("near", script).split()
+    assert inner != "200" == outer
+    release.ok("sandbox", "delete", "near")
+    release.space.kubectl("delete", "networkpolicy", "supervisors-egress")
+    release.await_objects(box)
+
+
+def test_an_image_that_cannot_be_pulled_says_that_it_had_no_login(release, box):
+    done = release.cli("sandbox", "create", "--name=far", "--from=none.example/a:1", timeout=400)
+    assert "cannot run none.example/a:1" in done.stderr and "host.images" in done.stderr
+    release.ok("sandbox", "delete", "far")
+    release.await_objects(box)
+
+
 def test_a_cluster_that_enforces_no_policy_is_refused(release, box):
     release.space.fence(False)
     try:

@@ -97,6 +97,16 @@ def test_the_api_takes_every_other_value(cluster):
         assert expected in made.stdout
 
 
+def test_an_admin_of_one_namespace_may_grant_the_role_without_agent_sandbox(cluster):
+    with cluster.namespace() as space:
+        space.kubectl("create", "rolebinding", "ann", "--clusterrole=admin", "--user=ann")
+        for wanted in (True, False):
+            role = render(space, {"settings": {"kubernetes": {"agent_sandbox": wanted}}})
+            words = "create", "--as=ann", "--dry-run=server", "-f", "-"
+            done = space.kubectl(*words, input=json.dumps(role["Role", "nacre"]), check=False)
+            assert (done.returncode, "agents.x-k8s.io" in done.stderr) == (wanted, wanted)
+
+
 @pytest.mark.parametrize(
     "values, named",
     [

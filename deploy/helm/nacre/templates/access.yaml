@@ -25,9 +25,11 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, list, deletecollection]
+  {{- if dig "kubernetes" "agent_sandbox" true .Values.settings }}
   - apiGroups: [agents.x-k8s.io]
     resources: [sandboxes]
     verbs: [create, list, deletecollection]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup test test-gateway test-agents test-console test-engines test-cluster lint format demo soak bench constraints
+.PHONY: help setup test test-gateway test-agents test-console test-engines test-cluster lint format demo fuzz soak bench constraints
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -46,6 +46,9 @@ format: $(BIN)/nacre ## Fix what ruff can fix
 
 demo: $(BIN)/nacre ## Show a sandbox at work, offline
 	@$(BIN)/python -m examples.demo
+
+fuzz: $(BIN)/nacre ## Run the fuzzers 25 times as long, with a new seed; SEED=N repeats a run
+	NACRE_FUZZ=$(or $(SEED),$(shell date +%s)) $(BIN)/pytest -n 2 --timeout 0 tests/fuzz $(ARGS)
 
 soak: $(BIN)/nacre ## Kill 500 processes under traffic, and check what holds; ARGS=--help lists the options
 	$(BIN)/python -m tests.soak $(ARGS)

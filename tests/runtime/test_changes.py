@@ -151,6 +151,27 @@ async def test_a_websocket_follows_the_policy(lab, dialler):
                     peer.recv(30)
 
 
+async def test_a_websocket_never_shows_a_key_that_came_after_it_opened(lab, dialler):
+    heard, endpoint = [], rest(WS, protocol="websocket", websocket_credential_rewrite=True)
+
+    def recall(peer):
+        with contextlib.suppress(ConnectionClosed):
+            for text in peer:
+                heard.append(text)
+                peer.send(" ".join(heard))
+
+    with serve_websockets(recall, lab.host(WS), 443, ssl=lab.server_context(WS)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        inside = await dialler(rule(endpoint))
+        with connect(f"wss://{WS}/", sock=inside.connect(WS, 443), ssl=inside.context) as peer:
+            for count, secret in enumerate((OLD, NEW), 1):
+                await inside.change(providers=[provider(secret, endpoint)])
+                placeholder = await say(inside.box, "printf %s $API_KEY")
+                peer.send(placeholder)
+                assert peer.recv(30).split() == [placeholder] * count
+    assert heard == [OLD, NEW]
+
+
 async def test_rotation_keeps_the_placeholder_and_scrubs_both_secrets(harness, dialler, serve):
     server = serve(API, lambda _: Reply(f"{OLD} {NEW}"))
     inside = await dialler(NOTHING, providers=[provider(OLD, rest(API))])

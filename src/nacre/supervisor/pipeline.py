@@ -95,12 +95,14 @@ class Pipeline:
         self.route = route
         self._bind()
         change = Change(*before, route, self.binding)
-        refused = []
+        refused, bound = [], (*change.old_binding.forms(), *self.binding.forms())
         for passage, refuse in self.in_flight.values():
             if denial := change.objection(passage):
                 if not refuse:
                     return denial
                 refused.append((passage.request, refuse, Refusal(403, denial)))
+            elif passage.reads_messages:  # which may carry any key that is bound while it is open
+                passage.forms = in_order({*passage.forms, *bound})
         for request, refuse, refusal in refused:
             if request in self.in_flight:
                 refuse(refusal)

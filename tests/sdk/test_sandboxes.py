@@ -8,6 +8,7 @@ import pytest
 
 from nacre.sdk import NacreError, Sandbox
 from tests.lab import need
+from tests.lab.postgres import database_of, sql
 
 PROFILE = """
 id: tracker
@@ -121,6 +122,16 @@ def test_a_policy_is_in_force_when_it_is_set_and_events_show_it(client, serve):
         assert box.set_policy(box.policy().text) == 2
         assert box.set_policy(box.policy(1).text) == 3
         assert box.exec(curl).exit_code != 0
+
+
+def test_a_damaged_event_says_so_and_hides_no_other(client, user):
+    with Sandbox(client=client) as box:
+        first = f"sandbox = '{box.info().id}' AND position = 1"
+        sql(database_of(user), f"UPDATE events SET body = 'junk' WHERE {first}")
+        damaged, *rest = box.events()
+
+    assert "cannot be read" in damaged.message and damaged.ocsf == {}
+    assert rest and all(event.ocsf for event in rest)
 
 
 def test_a_provider_is_attached_rotated_and_detached(box, client, serve):

@@ -123,5 +123,6 @@ def provider_info(provider: pb.Provider) -> ProviderInfo:
 
 
 def event(stored: pb.StoredEvent) -> Event:
-    time = stored.time.ToDatetime(UTC)
-    return Event(stored.sequence, time, stored.source, stored.message, json.loads(stored.ocsf))
+    """One that the gateway cannot read has no record, and its message says so."""
+    time, ocsf = stored.time.ToDatetime(UTC), json.loads(stored.ocsf or "{}")
+    return Event(stored.sequence, time, stored.source, stored.message, ocsf)

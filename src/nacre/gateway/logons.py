@@ -1,11 +1,11 @@
 """Records who was let in and who was not, within bounds that no caller can exceed."""
 
 import hashlib
-import time
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
 from nacre.gateway.rpc import Caller
+from nacre.supervisor.bucket import Bucket
 
 if TYPE_CHECKING:
     from nacre.gateway.state import Gateway
@@ -18,17 +18,10 @@ _SECONDS = 60
 _MAX_REMEMBERED = 10_000
 
 
-class _Allowance:
+class _Allowance(Bucket):
     def __init__(self) -> None:
-        self._left, self._at = float(BURST), time.monotonic()
+        super().__init__(BURST, 1 / _SECONDS)
         self.missed = 0
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        self._left, self._at = min(BURST, self._left + (now - self._at) / _SECONDS), now
-        if allowed := self._left >= 1:
-            self._left -= 1
-        return allowed
 
 
 class Logons:
@@ -55,7 +48,7 @@ class Logons:
         await self._record(self._strangers, f"user:unknown from {_place(peer)} [{facts}]", "")
 
     async def _record(self, allowance: _Allowance, message: str, subject: str) -> None:
-        if not allowance.take():
+        if allowance.take():  # the seconds to wait
             allowance.missed += 1
             return
         if allowance.missed:

@@ -85,8 +85,13 @@ async def list_(
 async def delete(
     call: Call, request: pb.DeleteSandboxTemplateRequest
 ) -> pb.DeleteSandboxTemplateResponse:
-    async with call.gateway.lock:
-        outcome = await wire.delete(call.gateway.store, Template, request)
+    store, workspace = call.gateway.store, workspace_of(request.workspace_scope)
+
+    async def work() -> None:
+        async with call.gateway.lock:
+            await store.delete(await store.require(Template, workspace, request.name))
+
+    outcome = await wire.deletion(work(), request.allow_missing)
     return pb.DeleteSandboxTemplateResponse(outcome=outcome)
 
 

@@ -1,17 +1,10 @@
 """The parts of a reply that every kind of record has."""
 
-from typing import Protocol
+from collections.abc import Awaitable
 
 from nacre.api import pb
 from nacre.gateway.errors import NotFound
-from nacre.gateway.requests import workspace_of
-from nacre.gateway.store import Record, Store
-
-
-class Deletion(Protocol):
-    name: str
-    workspace_scope: pb.WorkspaceSelector
-    allow_missing: bool
+from nacre.gateway.store import Record
 
 
 def stamp(seconds: float) -> pb.Timestamp | None:
@@ -30,13 +23,12 @@ def meta(record: Record) -> pb.ObjectMeta:
     )
 
 
-async def delete(store: Store, kind: type[Record], request: Deletion) -> int:
-    """Deletes a record that nothing depends on, and gives the outcome."""
-    workspace = workspace_of(request.workspace_scope)
+async def deletion(work: Awaitable[None], allow_missing: bool) -> int:
+    """Gives the DeletionOutcome."""
     try:
-        await store.delete(await store.require(kind, workspace, request.name))
+        await work
     except NotFound:
-        if not request.allow_missing:
+        if not allow_missing:
             raise
         return pb.DELETION_OUTCOME_ALREADY_ABSENT
     return pb.DELETION_OUTCOME_COMPLETED

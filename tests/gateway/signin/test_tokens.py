@@ -27,6 +27,7 @@ from nacre.gateway.oidc.config import Oidc
 from nacre.gateway.oidc.tokens import Tokens
 from nacre.gateway.rpc import Caller
 from nacre.sdk import NacreError
+from nacre.supervisor import bucket
 from tests.lab import Reply
 from tests.lab.gateway import GatewayUser
 from tests.lab.oidc import ADMIN, USER
@@ -192,7 +193,7 @@ def test_logons_are_recorded_within_bounds_and_a_certificate_names_nobody(
 
 def test_what_was_left_out_is_counted_and_one_flood_hides_no_other_user(monkeypatch):
     now, said = 0, []
-    monkeypatch.setattr(logons, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(bucket, "time", SimpleNamespace(monotonic=lambda: now))
     events = SimpleNamespace(emit=lambda *fields: said.append(fields[3]))
     known = logons.Logons(SimpleNamespace(store=SimpleNamespace(change=AsyncMock), events=events))
 

@@ -1,13 +1,12 @@
 """The calls about workspaces and their members."""
 
 import re
-from collections.abc import Awaitable
 from typing import Literal
 
 from nacre.api import pb
 from nacre.gateway import listing, wire
 from nacre.gateway.access.workspaces import Member, Workspace
-from nacre.gateway.errors import Invalid, NotFound
+from nacre.gateway.errors import Invalid
 from nacre.gateway.requests import checked_labels, workspace_of
 from nacre.gateway.rpc import Call, Routes
 from nacre.policy.report import quoted
@@ -44,7 +43,7 @@ async def list_(call: Call, request: pb.ListWorkspacesRequest) -> pb.ListWorkspa
 
 async def delete(call: Call, request: pb.DeleteWorkspaceRequest) -> pb.DeleteWorkspaceResponse:
     work = call.gateway.workspaces.delete(request.name, call.caller)
-    return pb.DeleteWorkspaceResponse(outcome=await _outcome(work, request.allow_missing))
+    return pb.DeleteWorkspaceResponse(outcome=await wire.deletion(work, request.allow_missing))
 
 
 async def get_quota(call: Call, request: pb.GetQuotaRequest) -> pb.GetQuotaResponse:
@@ -75,7 +74,9 @@ async def remove_member(
 ) -> pb.RemoveWorkspaceMemberResponse:
     workspace = workspace_of(request.workspace_scope)
     work = call.gateway.workspaces.remove(workspace, request.principal_subject, call.caller)
-    return pb.RemoveWorkspaceMemberResponse(outcome=await _outcome(work, request.allow_missing))
+    return pb.RemoveWorkspaceMemberResponse(
+        outcome=await wire.deletion(work, request.allow_missing)
+    )
 
 
 async def list_members(
@@ -84,16 +85,6 @@ async def list_members(
     workspace = workspace_of(request.workspace_scope)
     found, token = listing.page(call.gateway.workspaces.members(workspace), request, workspace)
     return pb.ListWorkspaceMembersResponse(members=map(_member, found), next_page_token=token)
-
-
-async def _outcome(deletion: Awaitable[None], allow_missing: bool) -> int:
-    try:
-        await deletion
-    except NotFound:
-        if not allow_missing:
-            raise
-        return pb.DELETION_OUTCOME_ALREADY_ABSENT
-    return pb.DELETION_OUTCOME_COMPLETED
 
 
 def _workspace(record: Workspace) -> pb.Workspace:

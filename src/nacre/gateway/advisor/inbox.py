@@ -14,7 +14,6 @@ from nacre.gateway.advisor import checks, rules
 from nacre.gateway.advisor.records import Proposal, Source, Status
 from nacre.gateway.errors import Conflict, Exhausted, FailedPrecondition, NotFound, Refusal
 from nacre.gateway.interceptors import proposals as intercept
-from nacre.gateway.policies.changes import in_force
 from nacre.gateway.policies.history import GLOBAL, history_of
 from nacre.gateway.sandboxes.record import Phase, SandboxRecord
 from nacre.gateway.store import Change, View
@@ -170,7 +169,7 @@ class Inbox:
             proposal = await self._decide(change, proposal, "approved", by, **facts)
             rollout = await gateway.sandboxes.reconfigure([sandbox], change)
         try:
-            await in_force(rollout, [sandbox])
+            await rollout.in_force([sandbox])
         finally:
             self.stir()
             await intercept.approved(self, proposal, caller)

@@ -54,7 +54,7 @@ async def serve(drafter: Drafter, request: Request) -> Reply:
     try:
         if len(request.body.encode(errors="replace")) > MAX_BODY_BYTES:
             raise Invalid("the body is larger than 64 KiB")
-        return await _route(drafter.inbox, drafter, request)
+        return await _route(drafter, request)
     except Invalid as error:
         return failure(400, invalid, error)
     except NotFound as error:
@@ -65,7 +65,8 @@ async def serve(drafter: Drafter, request: Request) -> Reply:
         return failure(404, "policy_unavailable", "the sandbox's policy cannot be worked out now")
 
 
-async def _route(inbox: Inbox, drafter: Drafter, request: Request) -> Reply:
+async def _route(drafter: Drafter, request: Request) -> Reply:
+    inbox = drafter.inbox
     query, about = dict(parse_qsl(request.query or "")), _PROPOSAL.fullmatch(request.path)
     match request.method, request.path:
         case "GET", "/v1/policy/current":

@@ -7,20 +7,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nacre.api import pb
-from nacre.gateway.errors import Conflict, Unavailable
+from nacre.gateway.errors import Conflict
 from nacre.gateway.policies.history import GLOBAL, History, Revision, add_revision, history_of
 from nacre.gateway.policies.operations import edited
 from nacre.gateway.policies.revisions import refuse_provided
 from nacre.gateway.requests import qualified
 from nacre.gateway.rpc import Call
-from nacre.gateway.sandboxes.plans import Rollout
 from nacre.gateway.sandboxes.record import SandboxRecord
 from nacre.gateway.store import Change
 from nacre.policy.dump import dump_policy
 from nacre.policy.live import Parsed, provider_rules
 from nacre.policy.model import PolicyError, Problem
-
-_ROLLOUT_SECONDS = 30
 
 
 class Request(NamedTuple):
@@ -177,18 +174,5 @@ async def _everywhere(
             if history != before:
                 gateway.events.emit(change, sandbox.id, "config", what)
         rollout = await gateway.sandboxes.reconfigure(sandboxes, change)
-    await in_force(rollout, sandboxes)
+    await rollout.in_force(sandboxes)
     return Result(history.revision(number), history.active, warnings, history == before)
-
-
-async def in_force(rollout: Rollout, sandboxes: Sequence[SandboxRecord]) -> None:
-    """Returns when each of them that runs has the change."""
-    outcomes = await rollout.wait(_ROLLOUT_SECONDS)
-    late = [
-        f"sandbox '{qualified(sandbox.workspace, sandbox.name)}': "
-        + (outcome.error or "it has not answered yet")
-        for sandbox in sandboxes
-        if (outcome := outcomes.get(sandbox.id)) and outcome.state in ("failed", "pending")
-    ]
-    if late:
-        raise Unavailable("\n".join(["the change is stored, but is not in force in", *late]))

@@ -39,7 +39,7 @@ async def update_config(call: Call, request: pb.UpdateConfigRequest) -> pb.Updat
             told = [sandbox] if sandbox else await change.all(SandboxRecord, None)
             told = told if request.setting_key in settings.LIVE else []
             rollout = await gateway.sandboxes.reconfigure(told, change, check=False)
-        await changes.in_force(rollout, told)
+        await rollout.in_force(told)
         return reply
     if not sandbox:
         only(request, *_ADDRESS, "policy")

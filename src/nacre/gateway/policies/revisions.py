@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nacre.gateway.errors import FailedPrecondition, Invalid
 from nacre.gateway.policies.history import GLOBAL, History, add_revision, history_of, text_of
-from nacre.gateway.sandboxes.record import Phase, SandboxRecord
+from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord
 from nacre.gateway.store import Change, View
 from nacre.policy.compose import default_policy
 from nacre.policy.dump import dump_policy
@@ -31,7 +31,6 @@ FULL_MARK = "# With the rules that providers add."
 MAX_TEXT_BYTES = 1 << 20
 
 _CACHED = 64
-_AT_REST = (Phase.STOPPED, Phase.COMPLETED, Phase.ERROR)
 _STARTING = (Phase.PROVISIONING, Phase.STARTING)
 _DEFAULT = parse_revision(dump_policy(default_policy()), "default policy")._replace(
     policy=default_policy()  # whose origins cite no line, since there is no file to open
@@ -119,7 +118,7 @@ class Policies:
         self, view: View, sandbox: SandboxRecord, new: Policy, own: Policy
     ) -> list[Difference]:
         """Where `new` differs from what the sandbox runs under, and cannot be put in force."""
-        if sandbox.status.phase in _AT_REST:
+        if sandbox.status.phase in AT_REST:
             return []
         history = await history_of(view, sandbox.id)
         if sandbox.status.phase not in _STARTING and history.started_with:

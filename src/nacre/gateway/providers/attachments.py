@@ -16,10 +16,8 @@ from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.runtime.grants import compose
 from nacre.gateway.sandboxes.messages import sandbox_message
 from nacre.gateway.sandboxes.plans import planned
-from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord
+from nacre.gateway.sandboxes.record import AT_REST, MAX_PROVIDERS, Phase, SandboxRecord
 from nacre.policy.report import quoted
-
-_MAX_PROVIDERS = 32
 
 
 async def attach(
@@ -55,8 +53,8 @@ async def _set(
             receipt = receipt_message(sandbox, new_receipt(provider, "observe", ""))
             return sandbox_message(gateway.cipher, sandbox), False, receipt
         others = tuple(other for other in sandbox.providers if other != name)
-        if len(others) >= _MAX_PROVIDERS:
-            raise Exhausted(f"a sandbox has at most {_MAX_PROVIDERS} providers")
+        if len(others) >= MAX_PROVIDERS:
+            raise Exhausted(f"a sandbox has at most {MAX_PROVIDERS} providers")
         sandbox = change.put(replace(sandbox, providers=(*others, name) if attached else others))
         how = "attached to" if attached else "detached from"
         what = f"provider {name} {how} sandbox {sandbox.name} by {call.caller.subject}"

@@ -9,14 +9,7 @@ from msgspec.structs import replace
 from nacre.api import pb
 from nacre.api.profiles import profile_message, profile_text
 from nacre.gateway import listing
-from nacre.gateway.errors import (
-    AlreadyExists,
-    Conflict,
-    FailedPrecondition,
-    Invalid,
-    NotFound,
-    Unavailable,
-)
+from nacre.gateway.errors import AlreadyExists, Conflict, FailedPrecondition, Invalid, NotFound
 from nacre.gateway.providers import catalog
 from nacre.gateway.providers.records import PLATFORM, ProfileRecord, cited
 from nacre.gateway.requests import checked_name, workspace_of
@@ -224,14 +217,7 @@ async def _store(
         how = "updated" if replacing else "imported"
         what = f"profile {', '.join(names)} {how} by {call.caller.subject}"
         rollout = await gateway.providers.commit(change, users, what)
-    outcomes = await rollout.wait(_ROLLOUT_SECONDS)
-    late = [
-        f"sandbox '{sandbox.name}': {outcomes[sandbox.id].error or 'it has not answered yet'}"
-        for sandbox in users
-        if outcomes[sandbox.id].state in ("failed", "pending")
-    ]
-    if late:
-        raise Unavailable("\n".join(["the change is stored, but is not in force in", *late]))
+    await rollout.in_force(users, _ROLLOUT_SECONDS)
 
 
 def _check_replacement(old: ProfileRecord, name: str, version: int) -> None:

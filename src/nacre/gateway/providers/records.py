@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from nacre.gateway.requests import qualified
 from nacre.gateway.store import DEFAULT_WORKSPACE, Record
 
 PLATFORM = ""  # the workspace of a profile that every workspace sees
@@ -62,8 +63,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
 
 def cited(record: ProviderRecord | ProfileRecord) -> str:
     """For the gateway's log, in which two workspaces may have the same name."""
-    elsewhere = record.workspace not in (PLATFORM, DEFAULT_WORKSPACE)
-    return f"{record.workspace}/{record.name}" if elsewhere else record.name
+    return qualified(record.workspace or DEFAULT_WORKSPACE, record.name)
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):

@@ -90,7 +90,7 @@ class Sandboxes:
             return life
         raise NotFound("the sandbox was deleted")
 
-    def children(self, parent: Life) -> list[Life]:
+    def children(self, parent: Life | SandboxRecord) -> list[Life]:
         return list(self._below.get((parent.workspace, parent.name), {}).values())
 
     async def descendants(self, view: View, above: Iterable[SandboxRecord]) -> list[SandboxRecord]:
@@ -98,7 +98,7 @@ class Sandboxes:
         family = list(above)
         given = {each.id for each in family}
         for parent in family:  # which grows
-            for life in list(self._below.get((parent.workspace, parent.name), {}).values()):
+            for life in self.children(parent):
                 child = await view.get(SandboxRecord, life.workspace, life.name)
                 if child and child.id == life.id and child.id not in given:
                     family.append(child)

@@ -10,18 +10,20 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nacre.api.placing import NOT_STARTED
 from nacre.gateway.boundaries.limits import Exceeded
-from nacre.gateway.errors import DatabaseFailed, FailedPrecondition, NotFound, Refusal
+from nacre.gateway.errors import DatabaseFailed, NotFound, Refusal
 from nacre.gateway.runtime import NotStarted, Plan, Sandbox, SandboxError
 from nacre.gateway.runtime.folder import LastOutput
 from nacre.gateway.runtime.supervision import Unfinished
 from nacre.gateway.sandboxes.journal import Journal
 from nacre.gateway.sandboxes.plans import Outcome, Planned, planned
+from nacre.gateway.sandboxes.readers import Readers
 from nacre.gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
+from nacre.gateway.sandboxes.refusals import unless_quarantined, wrong_phase
 from nacre.gateway.sandboxes.restarts import LONGEST_DELAY
 from nacre.policy.compose import default_policy
 from nacre.policy.model import PolicyError
@@ -31,11 +33,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_AWAIT_ATTACHMENT_SECONDS = 30  # how long an ended main process's output waits for its reader
 _MEND_SECONDS = 2
 _SUPERVISOR_LOST = "a new supervisor took over: open connections, and any unsent events, are lost"
 _MENDING = "a step was cut short by the gateway's database, and is taken up again"
-_WAYS_OUT = {Phase.SUSPENDED: "resume", Phase.STOPPED: "start", Phase.COMPLETED: "start"}
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +47,12 @@ class Life:
         self.journal = Journal(gateway, record)
         self.box: Sandbox | None = None
         self.notes: list[str] = []  # the runtime's warnings at the last start
+        self.readers = Readers()
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._removal: asyncio.Task[None] | None = None
         self._mending: asyncio.Task[None] | None = None
-        self._readers = 0
-        self._unread = asyncio.Event()  # set while no attachment needs the main process's output
 
     @property
     def status(self) -> Status:
@@ -108,9 +107,9 @@ class Life:
             async with self._turn:  # it may be starting, or not yet found after a restart
                 pass
         if not inspecting:
-            self._unless_quarantined("use")
+            unless_quarantined(self.journal.last, "use")
         if not self.box or self.status.phase not in (Phase.READY, *also):
-            raise self._wrong_phase("use")
+            raise wrong_phase(self.journal.last, "use")
         return self.box
 
     async def last_output(self) -> tuple[LastOutput, int] | None:
@@ -118,23 +117,12 @@ class Life:
         if self.box:
             return None
         async with self._turn:
-            self._unless_quarantined("use")
+            unless_quarantined(self.journal.last, "use")
             code, ended = self.status.exit_code, self.status.phase in (Phase.COMPLETED, Phase.ERROR)
             if self.box or not ended or code is None:
                 return None
             last = await asyncio.to_thread(self._gateway.runtime.last_output, self.id)
             return (last, code) if last else None
-
-    @contextlib.contextmanager
-    def attachment(self) -> Iterator[None]:
-        self._readers += 1
-        self._unread.clear()
-        try:
-            yield
-        finally:
-            self._readers -= 1
-            if not self._readers:
-                self._unread.set()
 
     async def exit_recorded(self, box: Sandbox) -> None:
         """So that whoever has seen the main process end finds the phase that follows from it."""
@@ -149,11 +137,11 @@ class Life:
 
     async def start(self) -> None:
         async with self._turn:
-            self._unless_quarantined("start")
+            unless_quarantined(self.journal.last, "start")
             if self.status.phase == Phase.READY:
                 return
             if self.status.phase not in (*AT_REST, Phase.STARTING, Phase.STOPPING):
-                raise self._wrong_phase("start")
+                raise wrong_phase(self.journal.last, "start")
             with contextlib.suppress(PolicyError):  # the launch records that
                 await self._admitted()
             self._unwatch()
@@ -168,21 +156,21 @@ class Life:
 
     async def suspend(self) -> None:
         async with self._turn:
-            self._unless_quarantined("suspend")
+            unless_quarantined(self.journal.last, "suspend")
             if not self.box or self.status.phase not in (Phase.READY, Phase.SUSPENDED):
-                raise self._wrong_phase("suspend")
+                raise wrong_phase(self.journal.last, "suspend")
             await self.box.suspend()
             await self.journal.enter(Phase.SUSPENDED)
 
     async def resume(self, restart_if_lost: bool) -> None:
         async with self._turn:
-            self._unless_quarantined("resume")
+            unless_quarantined(self.journal.last, "resume")
             if self.box and self.status.phase in (Phase.READY, Phase.SUSPENDED):
                 await self.box.resume()
                 await self.journal.enter(Phase.READY)
                 return
             if not restart_if_lost or self.status.reason != "SandboxLost":
-                raise self._wrong_phase("resume")
+                raise wrong_phase(self.journal.last, "resume")
         await self.start()
 
     async def freeze(self) -> None:
@@ -223,7 +211,7 @@ class Life:
                 await self._release()
                 await self.journal.enter(Phase.STOPPED, record.status.reason, record.status.message)
             elif phase in AT_REST or record.status.next_restart:
-                self._unread.set()
+                self.readers.expect(False)
                 self._watcher = self.spawn(self._clear_away(record))
             else:
                 try:
@@ -246,7 +234,7 @@ class Life:
                 elif phase in (Phase.PROVISIONING, Phase.STARTING):
                     await self._launch(current)
                 else:
-                    self._unread.set()
+                    self.readers.expect(False)
                     self._watcher = self.spawn(self._clear_away(await self.journal.ended(None)))
 
     def delete(self) -> asyncio.Task[None]:
@@ -339,10 +327,7 @@ class Life:
         box.supervision.on_loss = lambda: self.spawn(self.journal.warn(_SUPERVISOR_LOST))
         if box.supervision.replaced:
             box.supervision.on_loss()
-        if first and record.spec.await_attachment:
-            self._unread.clear()
-        else:
-            self._unread.set()
+        self.readers.expect(first and record.spec.await_attachment)
         self._watcher = self.spawn(self._watch(box))
 
     async def _fail(self, reason: str, error: Exception, current: Planned | None = None) -> None:
@@ -361,8 +346,7 @@ class Life:
 
     async def _clear_away(self, record: SandboxRecord) -> None:
         """After the main process: its last output, then the rest of the sandbox, then a restart."""
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._unread.wait(), _AWAIT_ATTACHMENT_SECONDS)
+        await self.readers.gone()
         async with self._turn:
             await self._release()
         if record.status.next_restart:
@@ -381,25 +365,6 @@ class Life:
         self.box = None
         with self._step("stop"):
             await self._gateway.runtime.stop(self.id)
-
-    def _unless_quarantined(self, verb: str) -> None:
-        if held := self.status.quarantine:
-            raise FailedPrecondition(
-                f"cannot {verb} sandbox '{self.name}', which was {held}\n"
-                f"`nacre sandbox release {self.name}` ends that"
-            )
-
-    def _wrong_phase(self, verb: str) -> FailedPrecondition:
-        why = f": {self.status.message}" if self.status.message else ""
-        way = _WAYS_OUT.get(self.status.phase)
-        if way and (held := self.status.quarantine):
-            why += f"\nit was {held}\n`nacre sandbox release {self.name}` ends that, "
-            why += f"and `nacre sandbox {way} {self.name}` then makes it Ready"
-        elif way:
-            why += f"\n`nacre sandbox {way} {self.name}` makes it Ready"
-        return FailedPrecondition(
-            f"cannot {verb} sandbox '{self.name}', whose phase is {self.status.phase}{why}"
-        )
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, PolicyError | Refusal | SandboxError | OSError):

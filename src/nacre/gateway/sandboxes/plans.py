@@ -1,9 +1,11 @@
 """From records to what the runtime is asked for, and how that went."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from nacre.gateway.errors import Unavailable
+from nacre.gateway.requests import qualified
 from nacre.gateway.runtime import Host, Plan
 from nacre.gateway.sandboxes.record import Phase, SandboxRecord, unsealed
 from nacre.gateway.store import View
@@ -36,6 +38,18 @@ class Rollout:
         if self._pushes:
             await asyncio.wait(self._pushes.values(), timeout=timeout)
         return {sandbox_id: _outcome(push) for sandbox_id, push in self._pushes.items()}
+
+    async def in_force(self, sandboxes: Iterable[SandboxRecord], timeout: float = 30) -> None:
+        """Returns when each of them that runs has the change."""
+        outcomes = await self.wait(timeout)
+        late = [
+            f"sandbox '{qualified(sandbox.workspace, sandbox.name)}': "
+            + (outcome.error or "it has not answered yet")
+            for sandbox in sandboxes
+            if (outcome := outcomes.get(sandbox.id)) and outcome.state in ("failed", "pending")
+        ]
+        if late:
+            raise Unavailable("\n".join(["the change is stored, but is not in force in", *late]))
 
 
 def _outcome(push: asyncio.Task[Outcome]) -> Outcome:

@@ -103,7 +103,7 @@ async def _attach(call: Call, request: pb.AttachMainProcess, inputs: Inputs) -> 
         yield pb.ProcessOutput(exit=pb.ProcessExit(exit_code=code))
         return
     box = await life.ready(Phase.COMPLETED, Phase.ERROR, Phase.STARTING)  # for its last output
-    with life.attachment():
+    with life.readers.attached():
         try:
             process, read_only = await box.attach(stdin=True), False
         except Refused:

@@ -12,6 +12,7 @@ from nacre.gateway.store import Record
 from nacre.images.image import Image
 
 Restart = Literal["never", "on-failure", "always"]
+MAX_PROVIDERS = 32
 
 
 class Phase(enum.StrEnum):

@@ -13,8 +13,9 @@ from nacre.gateway.errors import Invalid, NotFound, Unavailable
 from nacre.gateway.requests import workspace_of, workspaces_of
 from nacre.gateway.rpc import Call, Routes
 from nacre.gateway.sandboxes import quarantine
+from nacre.gateway.sandboxes.creation import new_record
 from nacre.gateway.sandboxes.life import Life
-from nacre.gateway.sandboxes.messages import new_record, sandbox_message
+from nacre.gateway.sandboxes.messages import sandbox_message
 from nacre.gateway.sandboxes.plans import Rollout
 from nacre.gateway.sandboxes.record import SandboxRecord
 from nacre.policy.document import read_text

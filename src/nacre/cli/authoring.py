@@ -1,7 +1,6 @@
 """`nacre policy explain`, `test`, `suggest` and `diff`. Each exits 2 on bad input."""
 
 import argparse
-import io
 import json
 import shlex
 import sys
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from nacre.audit.text import one_line, printable
 from nacre.cli.commands import add_repeatable
+from nacre.cli.output import allow_ascii
 from nacre.cli.prover import seconds
 from nacre.policy.model import Origin, PolicyError, Problem
 
@@ -65,8 +65,7 @@ def configure(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -
 
 
 def _guarded(handler: Handler, args: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may know only ASCII
+    allow_ascii()
     try:
         return handler(args)
     except PolicyError as error:

@@ -2,12 +2,12 @@
 
 import argparse
 import contextlib
-import io
 import os
 import sys
 
 from nacre.audit.text import printable
 from nacre.cli import failures
+from nacre.cli.output import allow_ascii
 from nacre.review.apply import apply
 from nacre.review.layer import Layer, select
 from nacre.review.renames import with_other_names
@@ -37,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _handle(args: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    allow_ascii()
     try:
         failures.require_linux()
         places = find_places(args.workdir, os.environ, allow_broad=True)

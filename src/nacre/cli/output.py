@@ -34,6 +34,12 @@ def prepare(color: str | None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
 
 
+def allow_ascii() -> None:
+    """For a command that does not `prepare`: a terminal may know only ASCII."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def explain(error: Exception) -> str | None:
     """The message for the user, or None for a fault in Nacre."""
     from nacre.policy.model import PolicyError

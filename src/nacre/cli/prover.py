@@ -1,7 +1,6 @@
 """`nacre-prover check`, which is also `nacre policy check`. It needs no sandbox and no Linux."""
 
 import argparse
-import io
 import json
 import os
 import re
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from nacre import __version__
 from nacre.audit.text import printable
+from nacre.cli.output import allow_ascii
 from nacre.cli.parser import Once, Parser
 from nacre.policy.model import PolicyError, Problem
 
@@ -68,8 +68,7 @@ def _check(args: argparse.Namespace) -> int:
     from nacre.prover.coverage import DOMAINS
     from nacre.prover.findings import Comparison, Undecided
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may know only ASCII
+    allow_ascii()
     try:
         comparison = _compare(args)
         status = _STATUS.get(comparison.result, 3)

@@ -193,10 +193,8 @@ def _delete(args: argparse.Namespace) -> int:
 
 
 def _all_names(connection: Connection) -> list[str]:
-    request, names = pb.ListSandboxesRequest(workspace_scope=connection.scope), list[str]()
-    while True:
-        page = connection.rpc.ListSandboxes(request)
-        names += [sandbox.metadata.name for sandbox in page.sandboxes]
-        if not page.next_page_token:
-            return names
-        request.page_token = page.next_page_token
+    from nacre.sdk.client import pages
+
+    request = pb.ListSandboxesRequest(workspace_scope=connection.scope)
+    listed = pages(connection.rpc.ListSandboxes, request)
+    return [sandbox.metadata.name for page in listed for sandbox in page.sandboxes]

@@ -37,6 +37,12 @@ _CONFLICTS = {
 }
 
 
+class _Formatter(argparse.HelpFormatter):
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        """`--gpu` takes a count only to refuse it, so none is shown."""
+        return "" if action.dest == "gpu" else super()._format_args(action, default_metavar)
+
+
 def configure(parent: argparse.ArgumentParser) -> None:
     parser = commands.command(parent, "create", "create a sandbox, and attach to it", _create)
     parser.takes_command = True
@@ -66,24 +72,22 @@ def configure(parent: argparse.ArgumentParser) -> None:
     about = "who decides on the agent's proposals; default: as the settings say"
     add("--approval-mode", choices=("manual", "auto", "ask"), help=about)
     commands.add_output(parser)
-    refuse_flags(parser, "--expose", "--expose-authorization-mode", "--editor")
-    refuse_flags(parser, "--timeout")
+    refuse_flags(parser, "--expose", "--expose-authorization-mode", "--editor", "--timeout")
 
 
 def add_shared_flags(parser: argparse.ArgumentParser, image_flag: str) -> None:
     """Those that a template has too."""
     commands.add_repeatable(parser, "--label", "KEY=VALUE", "add a label to select by")
     commands.add_repeatable(parser, "--annotation", "KEY=VALUE", "add a note")
-    parser.add_argument("--cpu", metavar="CORES", help="limit processor time, as in 2 or 500m")
-    parser.add_argument("--memory", metavar="SIZE", help="limit memory, as in 512Mi or 4Gi")
-    add, about = (
-        parser.add_argument,
-        "native, docker, podman, vm or kubernetes; default: the gateway's",
-    )
+    add = parser.add_argument
+    add("--cpu", metavar="CORES", help="limit processor time, as in 2 or 500m")
+    add("--memory", metavar="SIZE", help="limit memory, as in 512Mi or 4Gi")
+    about = "native, docker, podman, vm or kubernetes; default: the gateway's"
     add("--driver", type=_given, metavar="NAME", action=Once, help=about)
     about = "take its files from this image, or this archive"
     add(image_flag, type=_given, dest="image", metavar="IMAGE", action=Once, help=about)
-    add("--gpu", nargs="?", const=True, type=_no_count, metavar="", help="grant NVIDIA GPUs")
+    parser.formatter_class = _Formatter
+    add("--gpu", nargs="?", const=True, type=_no_count, help="grant NVIDIA GPUs")
     about = "in place of --driver: its name, as the one key, and its settings"
     add(
         "--driver-config-json", type=_config, dest="driver", metavar="JSON", action=Once, help=about

@@ -94,7 +94,7 @@ class Session:
                 room.release()
 
     def _begin(self, started: pb.ProcessStarted, held: contextlib.ExitStack) -> None:
-        self.started, self._tty, self._read_only = True, started.tty, started.read_only
+        self.started, self._read_only = True, started.read_only
         if started.read_only:
             output.note("Someone else has this process's input, so you can only watch.")
         handlers: dict[int, Any] = {signal.SIGTERM: _leave, signal.SIGHUP: _leave}

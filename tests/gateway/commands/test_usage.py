@@ -1,6 +1,7 @@
 """Command lines that need no gateway: bad ones, unsupported ones, and what is printed."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -134,3 +135,8 @@ def test_run_loads_nothing_of_the_gateways(gateway):
     assert result.returncode == 0
     assert "nacre.runner" in result.stderr
     assert not [name for name in ("grpc", "protobuf", "nacre.sdk") if name in result.stderr]
+
+
+@pytest.mark.parametrize("line", ["sandbox create", "sandbox template create"])
+def test_help_offers_no_count_of_gpus(cli, line):
+    assert re.search(r"--gpu +grant", cli.ok(*line.split(), "--help"))

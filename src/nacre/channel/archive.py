@@ -114,7 +114,7 @@ def unpack(
     top = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with tarfile.open(
-            fileobj=cast(Any, source), mode="r|", bufsize=_CHUNK, encoding="utf-8", tarinfo=_Member
+            fileobj=cast(Any, source), mode="r|", bufsize=_CHUNK, encoding="utf-8", tarinfo=Member
         ) as archive:
             while member := archive.next():
                 cast(Any, archive).members.clear()  # it would remember every one
@@ -167,9 +167,9 @@ class _Source:
         return data
 
 
-class _Member(tarfile.TarInfo):
+class Member(tarfile.TarInfo):
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_Member":
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "Member":
         try:
             return super().frombuf(buf, encoding, errors)
         except tarfile.HeaderError as error:

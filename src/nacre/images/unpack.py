@@ -15,8 +15,9 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
+from nacre.channel.archive import Member
 from nacre.images.image import ImageError
 from nacre.images.tree import Tree
 
@@ -166,20 +167,8 @@ class _Stream:
         return data
 
 
-class _Entry(tarfile.TarInfo):
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
-        """After the first entry, `tarfile` takes a damaged header for the end."""
-        try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if any(buf):
-                raise tarfile.ReadError(error) from None
-            raise
-
-
 def _entries(stream: Any, checked: bool) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK, tarinfo=_Entry) as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK, tarinfo=Member) as archive:
         while entry := archive.next():
             stream.header_end = archive.offset + MAX_HEADER_BYTES
             archive.members.clear()  # type: ignore[attr-defined]

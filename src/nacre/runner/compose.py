@@ -15,8 +15,8 @@ from nacre.runner.furnish import Share, find_shares
 from nacre.runner.options import Options
 from nacre.runner.output import to_stderr
 from nacre.workspace.gpu import gpu_claims, gpu_grants
-from nacre.workspace.implicit import beyond, implicit_grants, writable_folders
-from nacre.workspace.paths import Sides, resolve
+from nacre.workspace.implicit import implicit_grants, writable_folders
+from nacre.workspace.paths import Sides, beyond, resolve
 from nacre.workspace.places import Places, find_places
 
 

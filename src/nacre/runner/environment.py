@@ -9,8 +9,8 @@ from nacre.policy.model import Origin, PolicyError, Problem
 from nacre.providers.keys import SHORTEST_REAL_SECRET, Key, placeholder_variables, with_placeholders
 from nacre.providers.profile import Profile
 from nacre.supervisor.trust import BUNDLE
+from nacre.workspace import gitconfig
 
-GIT_CONFIG = "gitconfig"
 _PASSED_TO_IMAGES = ("TERM", "COLORTERM", "NO_COLOR", "TZ")  # the others name the host's files
 _PASSED = (
     *_PASSED_TO_IMAGES,
@@ -55,7 +55,7 @@ def inner_environment(
         env |= {name: outer[name] for name in outer if name in _PASSED or name.startswith("LC_")}
     env = {name: with_placeholders(value, keys) for name, value in env.items()}
     env |= {"HOME": home, "PWD": cwd, "USER": user, "LOGNAME": user}
-    env["GIT_CONFIG_SYSTEM"] = f"{RUNTIME_FOLDER}/{GIT_CONFIG}"
+    env["GIT_CONFIG_SYSTEM"] = f"{RUNTIME_FOLDER}/{gitconfig.CONFIG}"
     if has_network:
         env |= dict.fromkeys(_NAME_THE_BUNDLE, f"{RUNTIME_FOLDER}/{BUNDLE}")
     return env | placeholder_variables(keys)

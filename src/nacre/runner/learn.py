@@ -15,7 +15,7 @@ from nacre.runner.compose import Composed
 from nacre.runner.options import Options
 from nacre.runner.output import say, to_stderr, write_all
 from nacre.workspace.implicit import WHOLE_IMAGE, writable_folders
-from nacre.workspace.paths import WorkspaceError, resolve
+from nacre.workspace.paths import WorkspaceError, resolve, resolve_output
 
 _TRUST = (
     "learning: any program may reach any public host, so run only what you trust\n"
@@ -80,23 +80,18 @@ class Learning:
 @contextlib.contextmanager
 def learning(path: str, options: Options, composed: Composed) -> Iterator[Learning]:
     """A file that was made here and never written is removed at the end."""
-    found = resolve(path)
-    if link := found.link_in(writable_folders(composed.policy, composed.places)):
-        raise WorkspaceError(
-            f"--learn {path}: {link} is a link that an agent could have written\n"
-            f"  if you mean to write to {found.real}, name that path"
-        )
-    if options.log is not None and resolve(options.log).real == found.real:
+    real = resolve_output("--learn", path, writable_folders(composed.policy, composed.places))
+    if options.log is not None and resolve(options.log).real == real:
         raise WorkspaceError(f"--learn {path}: this is the log too\n  name another file")
-    made = not os.path.lexists(found.real)
+    made = not os.path.lexists(real)
     try:
-        if not made and not _is_spare(os.lstat(found.real)):
+        if not made and not _is_spare(os.lstat(real)):
             raise WorkspaceError(
                 f"--learn {path}: it exists, and nothing is overwritten\n"
                 "  name a new file; to build on a policy, give that with --policy"
             )
         flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (os.O_CREAT | os.O_EXCL) * made
-        fd = os.open(found.real, flags, 0o644)
+        fd = os.open(real, flags, 0o644)
     except OSError as error:
         raise WorkspaceError(f"--learn {path}: {error.strerror}") from None
     try:
@@ -105,8 +100,8 @@ def learning(path: str, options: Options, composed: Composed) -> Iterator[Learni
     finally:
         with contextlib.suppress(OSError):
             ours = os.fstat(fd)
-            if made and not ours.st_size and os.path.samestat(ours, os.lstat(found.real)):
-                os.unlink(found.real)
+            if made and not ours.st_size and os.path.samestat(ours, os.lstat(real)):
+                os.unlink(real)
         os.close(fd)
 
 

@@ -15,7 +15,7 @@ from nacre.runner.furnish import with_arguments
 from nacre.runner.options import Options
 from nacre.supervisor import trust
 from nacre.workspace.implicit import writable_folders
-from nacre.workspace.paths import WorkspaceError, parents, resolve, within
+from nacre.workspace.paths import WorkspaceError, parents, resolve_output, within
 from nacre.workspace.places import Places
 from nacre.workspace.view import View
 
@@ -76,12 +76,7 @@ def _note_hidden_repository(view: View, places: Places, notes: list[str]) -> Non
 def _open_log(path: str, writable: Sequence[str]) -> int:
     if path == "-":
         raise WorkspaceError("--log takes a file: for the terminal, write --log /dev/stderr")
-    found = resolve(path)
-    if link := found.link_in(writable):
-        raise WorkspaceError(
-            f"--log {path}: {link} is a link that an agent could have written\n"
-            f"  if you mean to write to {found.real}, name that path"
-        )
+    resolve_output("--log", path, writable)
     try:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600)
     except OSError as error:

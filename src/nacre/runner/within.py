@@ -11,8 +11,8 @@ from nacre.prover.output import example, one_per_rule, why
 from nacre.prover.subject import effective, load_subject
 from nacre.runner.compose import Composed
 from nacre.runner.furnish import find_shares
-from nacre.workspace.implicit import beyond, implicit_grants, writable_folders
-from nacre.workspace.paths import Resolved, Sides
+from nacre.workspace.implicit import implicit_grants, writable_folders
+from nacre.workspace.paths import Resolved, Sides, beyond
 from nacre.workspace.view import is_own
 
 MAX_SHOWN = 10

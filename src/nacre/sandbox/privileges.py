@@ -15,9 +15,9 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_SYS_PTRACE = 19  # to inspect callers; it also keeps them from renicing pid 1
 
 
-def _capset(mask: int) -> None:
+def capset(mask: int, inheritable: int = 0) -> None:
     header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    syscall("capset", header, struct.pack("6I", mask, mask, 0, 0, 0, 0))
+    syscall("capset", header, struct.pack("6I", mask, mask, inheritable, 0, 0, 0))
 
 
 def reduce_to_init() -> None:
@@ -28,7 +28,7 @@ def reduce_to_init() -> None:
             if error.errno != errno.EINVAL:  # past the last one that this kernel knows
                 raise
             break
-    _capset(1 << _CAP_SYS_PTRACE)
+    capset(1 << _CAP_SYS_PTRACE)
     prctl(PR_SET_DUMPABLE, 0)
     prctl(PR_SET_NO_NEW_PRIVS, 1)
 
@@ -43,4 +43,4 @@ def confirm_none() -> None:
 
 
 def drop_all() -> None:
-    _capset(0)
+    capset(0)

@@ -35,12 +35,6 @@ def writable_folders(policy: Policy, places: Places) -> list[str]:
     return [places.work, *(resolve(path).real for path in (*git, *(g.path for g in named)))]
 
 
-def beyond(path: str, folders: Sequence[str]) -> bool:
-    """Whether neither the path nor a link on the way to it is in one of the folders."""
-    found = resolve(path)
-    return not (found.link_in(folders) or within_any(found.real, folders))
-
-
 def work_grants(policy: Policy, places: Places) -> list[PathGrant]:
     if not policy.include_workdir or places.work == NO_WORKDIR:
         return []

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from nacre.hints import NamedTuple
 
@@ -59,6 +59,7 @@ class HostMount(NamedTuple):
     root: str  # the part of its file system that it shows
     kind: str
     options: list[str]  # of the file system
+    writable: bool
 
 
 def parents(path: str) -> list[str]:
@@ -96,13 +97,32 @@ def resolve(path: str, locate: Callable[[str], str] = str) -> Resolved:
     return Resolved(real or "/", links)
 
 
+def beyond(path: str, folders: Sequence[str]) -> bool:
+    """Whether neither the path nor a link on the way to it is in one of the folders."""
+    found = resolve(path)
+    return not (found.link_in(folders) or within_any(found.real, folders))
+
+
+def resolve_output(flag: str, path: str, writable: Iterable[str]) -> str:
+    """The real path of a file that Nacre is to write, which an agent must not have chosen."""
+    found = resolve(path)
+    if link := found.link_in(writable):
+        raise WorkspaceError(
+            f"{flag} {path}: {link} is a link that an agent could have written\n"
+            f"  if you mean to write to {found.real}, name that path"
+        )
+    return found.real
+
+
 def mount_table() -> list[HostMount]:
     def text(field: bytes) -> str:
         return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), field))
 
     with open("/proc/self/mountinfo", "rb") as table:
         rows = [list(map(text, line.rstrip(b"\n").split(b" "))) for line in table]
-    return [HostMount(row[4], row[3], row[-3], row[-1].split(",")) for row in rows]
+    return [
+        HostMount(row[4], row[3], row[-3], row[-1].split(","), row[5][:2] == "rw") for row in rows
+    ]
 
 
 def names_in(folder: str) -> list[str]:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from nacre.workspace.paths import names_in, read_start, resolve, within_any
+from nacre.workspace.paths import beyond, names_in, read_start, resolve, within_any
 
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")
 _MARKED_PREFIXES = {
@@ -62,8 +62,7 @@ class Tools:
                 yield from self._toolchain(folder)
 
     def _trusted(self, path: str) -> bool:
-        found = resolve(path)
-        return not (found.link_in(self._writable) or within_any(found.real, self._writable))
+        return beyond(path, self._writable)
 
     def _holds_everything(self, root: str) -> bool:
         """Whether a folder with a `bin` is a user's, or the system's, rather than one tool's."""

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nacre.drivers.container.engine import Engine
+from nacre.drivers.native.identity import unused_id
 
-_UNUSED_IDS = 0x70000000  # above the ranges that distributions hand out; plus our process id
 OUTPOST_ID = 65533  # of Nacre's own containers: reserved, and within a rootless engine's range
 
 
@@ -41,7 +41,7 @@ def _unless_taken(number: int, look_up: Callable[[int], object]) -> int:
         look_up(number)
     except KeyError:
         return number
-    return _UNUSED_IDS + os.getpid()
+    return unused_id()
 
 
 def renumbered(accounts: str, old: int, *new: int) -> str:

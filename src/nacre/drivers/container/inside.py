@@ -5,13 +5,13 @@ from __future__ import annotations
 import _socket
 import contextlib
 import os
-import re
 
 from nacre.channel.local import Channel, Reporting
 from nacre.channel.message import Message
 from nacre.sandbox.init import Init
 from nacre.sandbox.linux import close_from
 from nacre.sandbox.unprivileged import Unprivileged
+from nacre.workspace.paths import mount_table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def confined(granted: list[tuple[str, bool]], orders: Message) -> Init:
 
 
 def _check_mounts(binds: dict[str, list[int]]) -> None:
-    writable = _mount_points()
+    writable = {mount.path: mount.writable for mount in mount_table()}  # the later is on top
     for path, (wanted, *file) in binds.items():
         info = os.lstat(path)  # the kernel lists a mount by its real path
         is_meant = file in ([], [info.st_dev, info.st_ino])
@@ -87,18 +87,6 @@ def _check_mounts(binds: dict[str, list[int]]) -> None:
                 f"the engine cannot make {path}, a mount below {holder}, read-only\n"
                 "  grant the folders beside it, or use --driver native"
             )
-
-
-def _mount_points() -> dict[str, bool]:
-    """Whether each is writable. Of two at one place, the later is on top."""
-    with open("/proc/self/mountinfo", "rb") as table:
-        rows = [line.split(b" ") for line in table]
-    return {
-        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[4])): row[
-            5
-        ].startswith(b"rw")
-        for row in rows
-    }
 
 
 def unenforced(limits: dict[str, int]) -> Iterator[str]:

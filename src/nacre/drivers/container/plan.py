@@ -5,7 +5,6 @@ each guard. An engine follows links, here and in the container, and the agent of
 may be changing them. So we open each source without, and pid 1 checks that it got that very file.
 """
 
-import errno
 import os
 import shutil
 import stat
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from nacre.channel.message import Message
 from nacre.drivers.container.identity import Identity, renumbered
 from nacre.drivers.container.stage import Stage
-from nacre.drivers.native.mounts import open_path
+from nacre.drivers.native.mounts import form_at, open_path
 from nacre.drivers.native.rootfs import make_below
 from nacre.drivers.spec import RUNTIME_FOLDER, DriverError
 from nacre.workspace.implicit import STANDARD_DEVICES
@@ -141,12 +140,7 @@ class Plan:
         return (self.binds[holder].source if holder else self._image) + path.removeprefix(holder)
 
     def _form(self, path: str) -> int:
-        try:
-            return stat.S_IFMT(_look(self._locate(path)).st_mode)
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
-                return 0
-            raise
+        return form_at(self._locate(path))
 
     def _make(self, path: str, form: int, content: str = "") -> bool:
         """The engine would make a mount point as root, and through any link."""

@@ -44,11 +44,15 @@ def _setting(name: str) -> str:
     return read_start(f"/proc/sys/{name}", 64).strip()
 
 
+def is_too_old(release: str) -> bool:
+    return tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL
+
+
 def check_host(release: str, machine: str, setting: Callable[[str], str] = _setting) -> None:
     """Refuse a host on which a sandbox would start but not work."""
     if machine not in _MACHINES:
         raise DriverError(f"the {machine} architecture is not supported: use x86-64 or arm64")
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL:
+    if is_too_old(release):
         raise DriverError(
             f"Linux {release} is too old to hold a program's connections\n"
             "  upgrade to Linux 5.19 or later (on Ubuntu 22.04: linux-generic-hwe-22.04)"

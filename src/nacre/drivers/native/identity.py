@@ -13,7 +13,7 @@ import stat
 from nacre.drivers.native.rootfs import Root
 from nacre.sandbox.linux import CLONE_NEWUSER, PR_SET_DUMPABLE, libc, prctl, syscall, write_file
 
-_UNUSED_IDS = 0x70000000  # above the ranges that distributions hand out; plus our process id
+_UNUSED_IDS = 0x70000000  # above the ranges that distributions hand out
 _CLONE_VM = 0x100
 _STACK_BYTES = 1 << 16
 _ORPHAN_SECONDS = 5  # for which a namespace's holder is left, if we are killed before we end it
@@ -53,7 +53,7 @@ def _enter_as_self(uid: int, gid: int) -> None:
 
 
 def _prepare_stranger(root: Root, uid: int, gid: int) -> int:
-    stranger = _UNUSED_IDS + os.getpid()
+    stranger = unused_id()
     mappings: dict[tuple[int, int], int] = {}
 
     def mapping(owner: int, group: int) -> int:
@@ -68,6 +68,10 @@ def _prepare_stranger(root: Root, uid: int, gid: int) -> int:
             os.close(fd)
     os.setgroups([])
     return new_namespace((uid, stranger), (gid, stranger))
+
+
+def unused_id() -> int:
+    return _UNUSED_IDS + os.getpid()
 
 
 def new_namespace(uids: tuple[int, int], gids: tuple[int, int]) -> int:

@@ -1,6 +1,8 @@
 """The kernel's mount calls. They work on descriptors, so no path is looked up twice."""
 
+import errno
 import os
+import stat
 import struct
 
 from nacre.sandbox.linux import syscall
@@ -22,6 +24,19 @@ def open_path(path: str, folder: int = _AT_FDCWD) -> int:
     """Open a path that has no link on the way. A link at the end is opened, not followed."""
     how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
     return syscall("openat2", folder, os.fsencode(path), how, len(how), about=path)
+
+
+def form_at(path: str, folder: int = _AT_FDCWD) -> int:
+    """The type of file that `open_path` finds, or 0 if the agent would find none."""
+    try:
+        fd = open_path(path, folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
+            return 0
+        raise
+    form = stat.S_IFMT(os.fstat(fd).st_mode)
+    os.close(fd)
+    return form
 
 
 def clone_tree(source: int, attributes: int, about: str) -> int:
@@ -59,6 +74,16 @@ def new_filesystem(kind: str, attributes: int, *flags: str, **options: str) -> i
     mount = syscall("fsmount", context, _FSMOUNT_CLOEXEC, attributes, about=kind)
     os.close(context)
     return mount
+
+
+def own_filesystem(kind: str, writable: bool) -> int:
+    """A sandbox's proc or devpts. Any other kind is a tmpfs."""
+    if kind == "proc":
+        attributes = NOSUID | NODEV | NOEXEC | (0 if writable else RDONLY)
+        return new_filesystem(kind, attributes, hidepid="ptraceable")
+    if kind == "devpts":
+        return new_filesystem(kind, NOSUID | NOEXEC, ptmxmode="666", mode="620")
+    return new_filesystem("tmpfs", NOSUID | NODEV, size="50%")
 
 
 def move_mount(tree: int, target: int, about: str) -> None:

@@ -12,7 +12,7 @@ import stat
 
 from nacre.channel.message import Message
 from nacre.drivers.native import mounts
-from nacre.drivers.native.mounts import NODEV, NOEXEC, NOSUID, RDONLY
+from nacre.drivers.native.mounts import NODEV, NOSUID, RDONLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -113,8 +113,10 @@ class Root:
             elif kind == "image":
                 tree = mounts.clone_tree(fd := self._open(source + path), NOSUID | NODEV, path)
                 os.close(fd)
+            elif kind in _FROM_HOST:
+                tree = self.trees.pop(path)
             else:
-                tree = self.trees.pop(path) if kind in _FROM_HOST else _filesystem(kind, writable)
+                tree = mounts.own_filesystem(kind, writable)
             if kind in ("tmpfs", "image") and not writable:
                 self._read_only.append(os.dup(tree))
             form = stat.S_IFDIR if stat.S_ISDIR(os.fstat(tree).st_mode) else stat.S_IFREG
@@ -183,16 +185,7 @@ class Root:
         return mounts.open_path("." + path, self._root)
 
     def _form(self, path: str) -> int:
-        """The type of file at `path`, or 0 if the agent would find none."""
-        try:
-            fd = self._open(path)
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
-                return 0
-            raise
-        form = stat.S_IFMT(os.fstat(fd).st_mode)
-        os.close(fd)
-        return form
+        return mounts.form_at("." + path, self._root)
 
     def _make(self, path: str, form: int, content: str = "") -> int:
         """Open `path`, first making it and its parents wherever the sandbox owns the folder."""
@@ -250,12 +243,3 @@ def ensure_entry(folder: int, name: str, form: int, content: str) -> None:
             aside = f"{name}.moved-{os.urandom(4).hex()}"
             os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
     raise OSError(errno.EBUSY, "something keeps replacing it")
-
-
-def _filesystem(kind: str, writable: bool) -> int:
-    if kind == "proc":
-        attributes = NOSUID | NODEV | NOEXEC | (0 if writable else RDONLY)
-        return mounts.new_filesystem(kind, attributes, hidepid="ptraceable")
-    if kind == "devpts":
-        return mounts.new_filesystem(kind, NOSUID | NOEXEC, ptmxmode="666", mode="620")
-    return mounts.new_filesystem("tmpfs", NOSUID | NODEV, size="50%")

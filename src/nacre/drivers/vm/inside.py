@@ -10,7 +10,7 @@ import stat
 from nacre.channel.local import Channel, Reporting
 from nacre.channel.message import Message
 from nacre.drivers.native import mounts, network
-from nacre.drivers.native.mounts import NODEV, NOEXEC, NOSUID, RDONLY
+from nacre.drivers.native.mounts import NODEV, NOSUID, RDONLY
 from nacre.sandbox.init import Init
 from nacre.sandbox.linux import CLONE_NEWUSER, PR_SET_DUMPABLE, prctl, syscall, write_file
 from nacre.sandbox.resident import Resident
@@ -131,15 +131,10 @@ def _enter_root(steps: list[Step]) -> None:
 
 
 def _tree(kind: str, path: str, writable: bool) -> int:
-    if kind == "proc":
-        attributes = NOSUID | NODEV | NOEXEC | (0 if writable else RDONLY)
-        return mounts.new_filesystem(kind, attributes, hidepid="ptraceable")
-    if kind == "devpts":
-        return mounts.new_filesystem(kind, NOSUID | NOEXEC, ptmxmode="666", mode="620")
-    if kind == "tmpfs":
-        return mounts.new_filesystem(kind, NOSUID | NODEV, size="50%")
     if kind == "device":
         return _clone(path, RDONLY | NOSUID)
+    if kind in GUESTS_OWN:
+        return mounts.own_filesystem(kind, writable)
     return _clone(SHARE + path, NOSUID | NODEV)
 
 

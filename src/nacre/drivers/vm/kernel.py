@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from nacre.drivers.native.diagnose import OLDEST_KERNEL
+from nacre.drivers.native.diagnose import is_too_old
 from nacre.drivers.spec import DriverError
 from nacre.workspace.paths import names_in, read_start
 
@@ -25,7 +25,7 @@ class Kernel(NamedTuple):
 def find_kernel(path: str) -> Kernel:
     path = os.path.realpath(path)
     release = _release(path)
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL:
+    if is_too_old(release):
         raise DriverError(f"the guest kernel {path} is Linux {release}, older than 5.19{ADVICE}")
     beside = os.path.dirname(path)
     for top in (beside, os.path.dirname(beside)):

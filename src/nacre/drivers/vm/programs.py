@@ -26,7 +26,6 @@ _MAX_DESCRIPTORS = 1 << 20  # virtiofsd holds one for each file that the guest h
 # QEMU's virtiofsd needs these two to confine itself, and is told to keep none of its usual ones.
 _CAP_SETPCAP, _CAP_SYS_CHROOT = 8, 18
 _USUAL = ("chown", "dac_override", "fowner", "fsetid", "setgid", "setuid", "mknod", "setfcap")
-_CAPABILITY_VERSION_3 = 0x20080522
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
 # It also ends unless `setgroups` succeeds, which an ordinary user's never can.
 _SKIP_SETGROUPS = (
@@ -123,8 +122,7 @@ def _spawn(argv: list[str], fds: Sequence[int], output: int, confines_itself: bo
 
 def _lend_capabilities() -> None:
     mask = 1 << _CAP_SETPCAP | 1 << _CAP_SYS_CHROOT
-    header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    syscall("capset", header, struct.pack("6I", mask, mask, mask, 0, 0, 0))
+    privileges.capset(mask, inheritable=mask)
     for capability in (_CAP_SETPCAP, _CAP_SYS_CHROOT):
         syscall("prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, capability, 0, 0, about="ambient")
     steps = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in _SKIP_SETGROUPS))

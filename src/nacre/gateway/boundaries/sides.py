@@ -27,12 +27,11 @@ from nacre.workspace.allowance import Allowance
 from nacre.workspace.gpu import gpu_claims
 from nacre.workspace.implicit import (
     STANDARD_DEVICES,
-    beyond,
     implicit_grants,
     work_grants,
     writable_folders,
 )
-from nacre.workspace.paths import Sides
+from nacre.workspace.paths import Sides, beyond
 from nacre.workspace.places import NO_WORKDIR, SPARE_HOME, Places, find_places
 from nacre.workspace.view import is_hosts, is_own
 

@@ -19,7 +19,8 @@ from nacre.providers.keys import (
 )
 from nacre.providers.profile import Credential, Profile, provider_rule
 from nacre.supervisor.stages import load_stages
-from nacre.workspace.implicit import beyond, writable_folders
+from nacre.workspace.implicit import writable_folders
+from nacre.workspace.paths import beyond
 from nacre.workspace.places import NO_WORKDIR, SPARE_HOME, Places
 
 

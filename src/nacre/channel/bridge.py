@@ -7,10 +7,10 @@ one that is stalled holds up no other. No message is parsed, or held whole.
 The host is HTTP/2's client, so it alone opens streams. It takes nothing on trust: the guest gets
 only sockets and terminals made, and never more than the limits here allow.
 
-Both ends first prove that they know the token. Without `tls`, use a private stream.
+Both ends first prove that they know the token (`bridge_greeting`). Without `tls`, use a private
+stream.
 """
 
-import hmac
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -23,6 +23,7 @@ from h2.settings import SettingCodes, Settings
 
 from nacre.channel import bridge_kinds as kinds
 from nacre.channel.bridge_ends import STREAMS
+from nacre.channel.bridge_greeting import Greeting
 from nacre.channel.bridge_streams import PASSED, READ, WRITE, Stream
 from nacre.channel.local import MAX_FDS
 from nacre.channel.message import ChannelError
@@ -37,7 +38,6 @@ _LAST_WINDOW = 2 << 20  # for what a full pipe holds when its sandbox ends
 _WHOLE_WINDOW = 1 << 30  # the connection's, which is never what stops a stream
 _BUSY_BYTES = 1 << 18  # unsent, above which no descriptor is read
 _MAX_UNSENT = 8 << 20  # only a peer that asks for answers and reads none gets there
-_PROOF_BYTES = 32
 _LAST_SECONDS = 1.0  # for a socket whose reader is slow, once the far end has gone
 _GUEST_SECONDS = 10.0  # for the far end to finish, once the channel has closed
 
@@ -78,13 +78,10 @@ class Bridge:
         self.cut = False
         self._wire = wire
         self._address = address
-        self._token = token.encode()
         self._on_cut, self._on_end = on_cut, on_end
-        self._nonce = os.urandom(_PROOF_BYTES)
-        self._greeting = b""
         self._tls = tls
         self._unsent = bytearray()
-        self._say(self._nonce)
+        self._greeting = Greeting(token, host, self._say)
         self._writing = False
         self._has_settings = False
         self._received = 0
@@ -304,25 +301,11 @@ class Bridge:
             data = self._tls.open(data)
             self._say(b"")
         if not self.greeted:
-            data = self._greet(data)
+            if (rest := self._greeting.hear(data)) is None:
+                return
+            data, self.greeted = rest, True
         for event in self._h2.receive_data(data) if data else ():
             self._handle(event)
-
-    def _greet(self, data: bytes) -> bytes:
-        """A nonce, then a proof. Gives what came after them."""
-        had, self._greeting = len(self._greeting), self._greeting + data
-        nonce, proof = self._greeting[:_PROOF_BYTES], self._greeting[_PROOF_BYTES:][:_PROOF_BYTES]
-        if had < len(nonce) == _PROOF_BYTES:
-            self._say(self._proof(self.host, self._nonce + nonce))
-        if len(proof) < _PROOF_BYTES:
-            return b""
-        if not hmac.compare_digest(proof, self._proof(not self.host, nonce + self._nonce)):
-            raise ChannelError("the far end does not know the token")
-        self.greeted = True
-        return self._greeting[2 * _PROOF_BYTES :]
-
-    def _proof(self, host: bool, nonces: bytes) -> bytes:
-        return hmac.digest(self._token, (b"host" if host else b"guest") + nonces, "sha256")
 
     def _handle(self, event: events.Event) -> None:
         stream = self._by_id.get(getattr(event, "stream_id", 0))

@@ -6,7 +6,8 @@ records that. A running `sandbox` has a `supervision`, a `process` for each comm
 `transfers`.
 
 Pods take another way. `cluster` has them made to a `pod_layout`, makes `contact`, and proves the
-`fence`. Their supervision is a `pod_supervision`, as any other's is a `local_supervision`.
+`fence`. Their supervision is a `pod_supervision`, as any other's is a `local_supervision`,
+whose supervisor calls the `reception`.
 """
 
 from nacre.gateway.runtime.plan import (

@@ -7,10 +7,9 @@ import logging
 import os
 import resource
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from nacre.channel.link import Link, listen_at
 from nacre.channel.message import ChannelError
 from nacre.drivers.kubernetes.config import Kubernetes
 from nacre.drivers.limits import Limits, parse_limits
@@ -24,6 +23,7 @@ from nacre.gateway.runtime.grants import Grants, compose
 from nacre.gateway.runtime.local_supervision import LocalSupervision, end_processes
 from nacre.gateway.runtime.plan import Answer, Gone, Plan, Refused, SandboxError, Store
 from nacre.gateway.runtime.prepare import Prepared, prepare
+from nacre.gateway.runtime.reception import Reception
 from nacre.gateway.runtime.sandbox import Sandbox
 from nacre.gateway.runtime.supervision import Shared, Supervision
 from nacre.policy.model import Origin, Policy, PolicyError, Problem
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_HELLO_SECONDS = 15.0
-_HELLO_BYTES = 1024
 _log = logging.getLogger("nacre.gateway.runtime")
 
 
@@ -55,7 +53,7 @@ class Runtime:
         self._answer = answer
         self._live: dict[str, Sandbox] = {}
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._links: set[asyncio.Task[None]] = set()
+        self._reports: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # a sandbox takes four, or more
@@ -68,8 +66,7 @@ class Runtime:
         )
         path = f"{self._state}/supervisors.sock"
         self._shared = Shared(path, self._keys(b"tokens"), self._store, supervisors, self._answer)
-        self._listener = listen_at(path)
-        self._accepting = asyncio.create_task(self._accept())
+        self._reception = Reception(path, self._live.get)
 
     async def open_cluster(self, config: Kubernetes, gateway_id: str) -> None:
         from nacre.gateway.runtime.cluster import InCluster
@@ -84,10 +81,9 @@ class Runtime:
         """The sandboxes go on, unless their records are gone, so that nobody could find them."""
         kept = [box.supervision for box in self._live.values() if abandoned]
         lost = [each.record for each in kept if isinstance(each, LocalSupervision)]
-        for task in (self._accepting, *self._links):
+        for task in (reports := list(self._reports)):
             task.cancel()
-        await asyncio.gather(self._accepting, *self._links, return_exceptions=True)
-        self._listener.close()
+        await asyncio.gather(self._reception.close(), *reports, return_exceptions=True)
         await asyncio.gather(*map(self._release, list(self._live)))
         await asyncio.gather(*map(end_processes, lost))
         await self._close_zygotes()
@@ -176,13 +172,9 @@ class Runtime:
             forget_trip(folder.path, trip.id)
 
         if trip := kept_trip(folder.path):
-            self._spawn(report(trip))
+            self._reports.add(task := asyncio.create_task(report(trip)))
+            task.add_done_callback(self._reports.discard)
         return bool(trip)
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._links.add(task)
-        task.add_done_callback(self._links.discard)
 
     async def stop(self, sandbox_id: str) -> None:
         """Returns when no process is left and its events are stored. Its files are kept."""
@@ -241,11 +233,8 @@ class Runtime:
         return box
 
     async def _start_in_pods(self, plan: Plan, folder: Folder, tell: "Tell") -> Sandbox:
-        cluster, grants, notes = (
-            self._in_cluster(),
-            await _in_thread(lambda: compose(plan)),
-            list[str](),
-        )
+        cluster, notes = self._in_cluster(), list[str]()
+        grants = await _in_thread(lambda: compose(plan))
         folder.keep_output(None)
         supervision, run, argv = await cluster.build(
             plan, grants, _limits(plan), folder, notes, tell
@@ -289,30 +278,6 @@ class Runtime:
         except Exception:  # a full disk must not keep a sandbox from being removed
             _log.exception("cannot store the last events of %s", folder.id)
         folder.clear_run()
-
-    async def _accept(self) -> None:
-        while True:
-            try:
-                sock, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-            except OSError:
-                await asyncio.sleep(0.1)  # out of descriptors
-                continue
-            self._spawn(self._greet(Link(sock.detach())))
-
-    async def _greet(self, link: Link) -> None:
-        with contextlib.closing(link), contextlib.suppress(ChannelError, TimeoutError):
-            usual, link.limit = link.limit, _HELLO_BYTES
-            async with asyncio.timeout(_HELLO_SECONDS):
-                hello = await link.next()
-            hello.close()
-            box = self._live.get(hello.get("sandbox", str))
-            if (
-                box
-                and isinstance(local := box.supervision, LocalSupervision)
-                and local.admits(hello)
-            ):
-                link.limit = usual
-                await local.converse(link, hello, local.record.epoch)
 
     def _turn(self, sandbox_id: str) -> asyncio.Lock:
         return self._turns.setdefault(sandbox_id, asyncio.Lock())

@@ -35,6 +35,12 @@ def test_the_exit_code_passes_through_in_silence(nacre, code):
     assert (result.returncode, result.stdout, result.stderr) == (code, "", "")
 
 
+@pytest.mark.parametrize("command", ["true", "absent"])
+def test_python_has_nothing_to_warn_of(nacre, command):
+    plain, strict = (nacre.run("--", command, env={"PYTHONWARNINGS": w}) for w in ("", "error"))
+    assert (strict.returncode, strict.stderr) == (plain.returncode, plain.stderr)
+
+
 def test_arguments_arrive_as_they_are(nacre):
     words = ["", "a b", "--policy", "--", "$HOME", "x" * 100_000, "y" * 100_000, "z" * 100_000]
     assert nacre.run("printf", r"%s\n", *words).stdout.split("\n")[:-1] == words

@@ -53,6 +53,7 @@ class Attached:
             )
             answer = self._stream.receive()
             if answer.kind != "started":
+                self._stream.close()
                 raise _start_error(argv[0], answer)
             self._streams.start()
             if self._terminal:
@@ -82,6 +83,7 @@ class Attached:
             self._terminal.release()
         for number in self._handled:
             signal.signal(number, signal.SIG_DFL)  # the reader of our output may never read
+        self._stream.close()
         self._streams.finish()
 
     @property

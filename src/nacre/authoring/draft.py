@@ -14,7 +14,6 @@ from nacre.authoring.sightings import Sighting, Sightings
 from nacre.policy.automaton import GlobSet, overlap
 from nacre.policy.conflicts import ambiguities, exposures
 from nacre.policy.decide import Engine, Route
-from nacre.policy.denials import Grant
 from nacre.policy.globs import escape, path_glob, selector_glob, selects_path
 from nacre.policy.identity import Caller
 from nacre.policy.learning import covers
@@ -22,6 +21,7 @@ from nacre.policy.model import Binary, Endpoint, Matcher, Origin, Rule
 from nacre.policy.report import Report
 from nacre.policy.requests import PRESETS, Relevant, RequestIndex, allows
 from nacre.policy.validate_endpoint import check_endpoint
+from nacre.policy.verdicts import Grant
 from nacre.prover.subject import Subject
 
 MAX_ENDPOINTS = 500  # one for each program, host and port

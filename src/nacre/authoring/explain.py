@@ -8,13 +8,14 @@ from nacre.authoring.question import CONNECT, Question, QuestionError
 from nacre.policy import hosts
 from nacre.policy.automaton import GlobSet
 from nacre.policy.decide import Engine, Route
-from nacre.policy.denials import POLICY_DENIED, UNSUPPORTED, Denial, Grant, Verdict
+from nacre.policy.denials import POLICY_DENIED, UNSUPPORTED
 from nacre.policy.dump import matcher_fields
 from nacre.policy.flow import flow
 from nacre.policy.globs import path_glob
 from nacre.policy.model import Endpoint, Matcher, McpOptions
 from nacre.policy.requests import TEXT, allows
 from nacre.policy.target import TargetError, canonical_target
+from nacre.policy.verdicts import Denial, Grant, Verdict
 from nacre.prover.subject import Subject
 
 VERDICTS = ("allow", "audit", "deny")  # audit: it breaks a rule, and is forwarded all the same

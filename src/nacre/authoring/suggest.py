@@ -20,9 +20,7 @@ def denials(events: Iterable[Event]) -> Sightings:
             internal.add((seen.host, seen.port))
         if event.error != POLICY_DENIED or event.reason.endswith("blocked by deny rule"):
             sightings.leave_out(seen, event.reason)
-        elif hosts.is_private_name(
-            seen.host
-        ):  # a rule that names a host reaches internal addresses
+        elif hosts.is_private_name(seen.host):  # a rule that names it reaches internal addresses
             sightings.leave_out(seen, "this is not a public name")
         else:
             sightings.add(seen)

@@ -1,10 +1,10 @@
 """The route of a connection that is accepted only so that its requests can be answered."""
 
 from nacre.policy.decide import Route
-from nacre.policy.denials import Denial, Grant, Verdict
 from nacre.policy.identity import Caller
 from nacre.policy.model import Endpoint, Origin, Policy, Rule
 from nacre.policy.requests import RequestIndex
+from nacre.policy.verdicts import Denial, Grant, Verdict
 
 _NOWHERE = Origin("")
 

@@ -16,17 +16,18 @@ from typing import TYPE_CHECKING
 
 from nacre.policy import addresses, hosts
 from nacre.policy.automaton import GlobSet
-from nacre.policy.denials import Denial, Denials, Grant, Verdict
+from nacre.policy.denials import Denials
 from nacre.policy.globs import binary_glob, host_glob, host_matches
 from nacre.policy.identity import Caller
 from nacre.policy.model import BODY_PROTOCOLS, Middleware, Policy, Rule
 from nacre.policy.requests import TEXT, Relevant, RequestIndex, RequestRule
 from nacre.policy.target import TargetError, parse_query
+from nacre.policy.verdicts import Denial, Grant, Verdict
 
 if TYPE_CHECKING:
     from nacre.policy.bodies.judge import BodyJudge
 
-__all__ = ["Denial", "Engine", "Route", "Verdict", "selects_host"]
+__all__ = ["Denial", "Engine", "Route", "Verdict", "middlewares_at"]
 
 CACHED_ROUTES = 1024
 CACHED_INDEXES = 256
@@ -55,8 +56,7 @@ class Route:
         self.grants = grants
         self._make_index = index
         self._denials = Denials(policy, caller, host, port)
-        selecting = (entry for entry in policy.middlewares if selects_host(entry, host))
-        self.middlewares = tuple(sorted(selecting, key=lambda entry: entry.order))
+        self.middlewares = middlewares_at(policy, host)
         endpoints = [grant.endpoint for grant in grants]
         self.skip_tls = all(endpoint.tls == "skip" for endpoint in endpoints)
         self.inspected = not self.skip_tls and any(endpoint.inspected for endpoint in endpoints)
@@ -70,6 +70,11 @@ class Route:
         self.any_address = not (self._listing or self._literal or self._public_only)
         listed = self._listing.endpoint.allowed_ips if self._listing else ()
         self.address_limits = listed, self._public_only  # equal ones allow the same addresses
+
+    @property
+    def strict(self) -> bool:
+        """Middleware that fails closed must see all that leaves, as request rules must."""
+        return self.inspected or any(entry.on_error != "fail_open" for entry in self.middlewares)
 
     def port_denial(self) -> Denial | None:
         """A control plane is on an internal address, so public-only routes need no such check."""
@@ -226,7 +231,12 @@ class Route:
         return grant.violated(denial, verdict.detail)
 
 
-def selects_host(entry: Middleware, host: str) -> bool:
+def middlewares_at(policy: Policy, host: str) -> tuple[Middleware, ...]:
+    selecting = (entry for entry in policy.middlewares if _selects_host(entry, host))
+    return tuple(sorted(selecting, key=lambda entry: entry.order))
+
+
+def _selects_host(entry: Middleware, host: str) -> bool:
     included = any(host_matches(pattern, host) for pattern in entry.include)
     return included and not any(host_matches(pattern, host) for pattern in entry.exclude)
 

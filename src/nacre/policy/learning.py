@@ -6,11 +6,11 @@ addresses. Deny rules hold, and so do all the request rules of the endpoints in 
 
 from nacre.policy import addresses, hosts
 from nacre.policy.decide import Engine, Route
-from nacre.policy.denials import Denial, Grant, Verdict
 from nacre.policy.globs import host_matches
 from nacre.policy.identity import Caller
 from nacre.policy.model import Endpoint, Origin, Policy, Rule
 from nacre.policy.requests import RequestIndex
+from nacre.policy.verdicts import Denial, Grant, Verdict
 
 LEARNING = "--learn"
 

@@ -9,10 +9,10 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nacre.policy.automaton import GlobSet
-from nacre.policy.denials import Grant
 from nacre.policy.globs import path_glob, selector_glob, specificity, value_glob
 from nacre.policy.grammar import EVERYTHING, NOTHING, Glob
 from nacre.policy.model import Endpoint, Matcher
+from nacre.policy.verdicts import Grant
 
 TEXT = "WEBSOCKET_TEXT"  # the method that stands for each text message from the client
 

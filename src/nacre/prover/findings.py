@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from nacre.policy.bodies.values import Call, Operation, Stored
-from nacre.policy.denials import Denial
 from nacre.policy.model import Binary, Endpoint, Matcher, Middleware, Origin, Rule
+from nacre.policy.verdicts import Denial
 
 Kind = Literal[
     "files",  # a path, or a dropped `filesystem_policy.deny`

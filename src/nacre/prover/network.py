@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from nacre.policy.automaton import GlobSet
-from nacre.policy.denials import Grant
 from nacre.policy.globs import binary_glob
 from nacre.policy.grammar import EVERYTHING, Glob
 from nacre.policy.model import Binary, Matcher, Middleware, Rule
 from nacre.policy.requests import TEXT
+from nacre.policy.verdicts import Grant
 from nacre.prover import languages
 from nacre.prover.contents import Bodies, Content, Query, unused
 from nacre.prover.findings import Action, Finding, Form, GiveUp, Undecided

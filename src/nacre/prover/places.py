@@ -8,11 +8,11 @@ from typing import NamedTuple
 from nacre.policy import addresses, hosts
 from nacre.policy.addresses import Address, Network
 from nacre.policy.automaton import GlobSet, overlap
-from nacre.policy.decide import selects_host
-from nacre.policy.denials import Grant
+from nacre.policy.decide import middlewares_at
 from nacre.policy.globs import host_glob, host_matches
 from nacre.policy.grammar import EVERYTHING, Choice, Glob
 from nacre.policy.model import Middleware
+from nacre.policy.verdicts import Grant
 from nacre.prover import languages
 from nacre.prover.budget import Budget
 from nacre.prover.findings import GiveUp, Undecided
@@ -81,14 +81,9 @@ class _Directory:
     def local(self, host: str, port: int, positions: Iterable[int]) -> Local:
         return Local(
             tuple(self.grants[at] for at in positions),
-            middlewares_at(self._subject, host),
+            middlewares_at(self._subject.policy, host),
             secrets_at(self._subject, host, port),
         )
-
-
-def middlewares_at(subject: Subject, host: str) -> tuple[Middleware, ...]:
-    selecting = (entry for entry in subject.policy.middlewares if selects_host(entry, host))
-    return tuple(sorted(selecting, key=lambda entry: entry.order))
 
 
 def secrets_at(subject: Subject, host: str, port: int) -> tuple[tuple[Secret, str], ...]:

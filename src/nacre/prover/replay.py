@@ -69,17 +69,16 @@ class Judge:
             return Outcome(("connection", route))
         if denial := route.address(action.address):
             return Outcome(("address", denial))
-        strict = route.inspected or any(e.on_error != "fail_open" for e in route.middlewares)
         if action.form == "connect":
             return Outcome(None, route)
         if action.form == "tls" and not route.skip_tls:
             return Outcome(("uninspected", _denial("TLS is opened here, and not skipped")))
         if action.form in ("tls", "bytes") or route.skip_tls:
             denial = _denial("only HTTP is allowed here, which rules or middleware read")
-            return Outcome(("uninspected", denial) if strict else None, route)
+            return Outcome(("uninspected", denial) if route.strict else None, route)
         verdict = _request(route, action, credentialed)
         # Who may send any bytes can send any request, however Nacre would have read it.
-        if verdict.forward or (self._is_boundary and not strict):
+        if verdict.forward or (self._is_boundary and not route.strict):
             return Outcome(None, route, verdict.endpoint)
         assert verdict.denial
         return Outcome(("operation" if action.asks else "request", verdict.denial))

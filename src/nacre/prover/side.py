@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from nacre.policy import addresses, hosts
 from nacre.policy.addresses import Address
-from nacre.policy.denials import Grant
 from nacre.policy.globs import path_glob, selector_glob
 from nacre.policy.grammar import EVERYTHING, Glob
 from nacre.policy.model import BODY_PROTOCOLS, Endpoint, Matcher
 from nacre.policy.requests import TEXT, RequestRule, rank, request_rules
+from nacre.policy.verdicts import Grant
 from nacre.prover.contents import Bodies, Content, Query, revision_at
 from nacre.prover.logic import FALSE, TRUE, Formula, Logic
 from nacre.prover.places import Local, Place, networks_of

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from nacre.policy.bodies.mcp import STATELESS
+from nacre.policy.bodies.mcp import META_CAPABILITIES, META_VERSION, NAMED_BY, STATELESS
 from nacre.policy.bodies.values import Call, Operation, Stored
 from nacre.policy.bodies.wire import fold
 from nacre.prover.contents import Bodies, Content, Query, unused
@@ -13,10 +13,7 @@ from nacre.prover.findings import Action
 from nacre.prover.logic import Model
 
 _JSON = ("Content-Type", "application/json")
-_META = {
-    "io.modelcontextprotocol/protocolVersion": STATELESS,
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
+_META = {META_VERSION: STATELESS, META_CAPABILITIES: {}}
 
 
 def spell(action: Action, content: Content, query: Query, bodies: Bodies, model: Model) -> Action:
@@ -68,7 +65,7 @@ def _call(call: Call, content: Content, headers: list[tuple[str, str]]) -> dict[
         return message | {"params": []}
     if call.method.startswith("notifications/"):
         del message["id"]
-    key = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}.get(call.method)
+    key = NAMED_BY.get(call.method)
     params: dict[str, Any] = {key: call.tool or "a"} if key else {}
     if call.arguments:
         params["arguments"] = call.arguments

@@ -21,17 +21,16 @@ def scrubbed(forms: Forms, data: bytes) -> bytes:
     return data
 
 
+def scrubbed_headers(forms: Forms, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    """A header with a secret in its name is left out."""
+    clean = (pair for pair in headers if scrubbed(forms, pair[0]) == pair[0])
+    return [(name, scrubbed(forms, value)) for name, value in clean]
+
+
 class Scrubber:
     def __init__(self, forms: Forms) -> None:
         self._forms = forms
         self._tail = b""
-
-    def headers(self, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        """A header with a secret in its name is left out."""
-        return [(name, self.whole(value)) for name, value in headers if self.whole(name) == name]
-
-    def whole(self, data: bytes) -> bytes:
-        return scrubbed(self._forms, data)
 
     def feed(self, data: bytes) -> bytes:
         """Holds back only an ending that could begin a secret, or event streams would stall."""

@@ -4,8 +4,9 @@
 - `gate` answers each held `connect`, and `connection` finds out what an allowed one speaks.
 - `http1` and `http2` turn either side's bytes into the events of `message`, and back. An
   `exchange` moves one request and its reply between two sides, in any pair of protocols.
-- `pipeline` judges a request, runs the middleware `chain` and adds the credential. `replies` takes
-  secrets out of what comes back. Each `step` of a chain is `hosted` here, or `remote`.
+- `pipeline` judges a request, runs the middleware `chain` and adds the credential, with the body
+  `held` if need be. `replies` takes secrets out of what comes back. Each `step` of a chain is
+  `hosted` here, or `remote`.
 - `websocket` and `relay` carry what is not a request between two `Leg`s, whose
   library has a few `mends`.
 - `upstream` keeps connections that `dial` makes, directly or through a `tunnel`.

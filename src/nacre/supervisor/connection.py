@@ -45,7 +45,7 @@ class Connection:
         self._service = service
         self._client, self._upstream = Leg(), Upstream(service, route, flow)
         self._pipeline: Pipeline | None = None
-        self._strict = _is_strict(route)
+        self._strict = route.strict
         self._reads_http = False
         self._cut = False
         self._socket = sock
@@ -95,7 +95,7 @@ class Connection:
             self.task.cancel()
 
     def _follow(self, route: Route) -> Denial | None:
-        unread = _is_strict(route) and not (self._strict or self._reads_http)
+        unread = route.strict and not (self._strict or self._reads_http)
         if unread or route.skip_tls != self.route.skip_tls:
             return outdated(route)
         self.route = route
@@ -137,11 +137,6 @@ class Connection:
             client.cut()  # if it is still open, something went wrong
             sock.close()
             await upstream.close()
-
-
-def _is_strict(route: Route) -> bool:
-    """Middleware that fails closed must see all that leaves, as request rules must."""
-    return route.inspected or any(entry.on_error != "fail_open" for entry in route.middlewares)
 
 
 async def _starts_tls(

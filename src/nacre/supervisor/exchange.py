@@ -7,17 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from nacre.supervisor.advisor import AskerGone, Desk
 from nacre.supervisor.decoding import DecodingError
-from nacre.supervisor.message import (
-    End,
-    Fault,
-    Front,
-    Link,
-    Reply,
-    Request,
-    Side,
-    values,
-    without,
-)
+from nacre.supervisor.held import HeldBody
+from nacre.supervisor.message import End, Fault, Front, Link, Reply, Request, Side, values
 from nacre.supervisor.pipeline import Passage, Pipeline
 from nacre.supervisor.questions import Unanswered
 from nacre.supervisor.refusal import Refusal
@@ -36,7 +27,6 @@ class Exchange:
     _asked = False  # it has been held, which happens once
     _outcome: Mapping[str, str] = {}  # of its proposal
     _reported = ""  # the reason for which it was held
-    _arrival: asyncio.Event | None = None  # while it waits for a body
 
     def __init__(
         self, pipeline: Pipeline, upstream: Upstream, request: Request, front: Front
@@ -54,7 +44,7 @@ class Exchange:
         self._reviewed = False  # the reply comes through middleware, and has been scrubbed
         self._task: asyncio.Task[None] | None = None  # waits for a body, middleware or a dial
         self._desk: Desk | None = None  # where it has a place
-        self._held = 0  # bytes of body, counted against the supervisor's budget
+        self._body: HeldBody | None = None
 
     def advance(self) -> None:
         """Move all that can move. Whatever happens, on either side, leads here."""
@@ -65,8 +55,8 @@ class Exchange:
                 self._start()
             if self._back:
                 self._move(self._front, self._back)
-            elif self._arrival:
-                self._arrival.set()
+            elif self._body and self._body.arrival:
+                self._body.arrival.set()
             else:
                 self._front.flush()
         except Refusal as refusal:
@@ -83,11 +73,11 @@ class Exchange:
         self._started = True
         request = self._request
         if request.fault:
-            raise self._malformed(Fault(request.fault))
+            raise self._pipeline.malformed(Fault(request.fault))
         if not request.method:
             fault = self._front.events[0]
             assert isinstance(fault, Fault)
-            raise self._malformed(fault)
+            raise self._pipeline.malformed(fault)
         self._admit()
 
     def _admit(self) -> None:
@@ -164,47 +154,15 @@ class Exchange:
             from nacre.supervisor.chain import Chain
 
             self._chain = Chain(self._pipeline, self._passage)
-        body = await self._pipeline.inspect(self._passage, self._read_body, self._chain)
+        held = self._hold_body()
+        body = await self._pipeline.inspect(self._passage, held.read, self._chain)
         if body is not None:
-            events = self._front.events
-            while isinstance(events[0], bytes):
-                events.popleft()
-            end = events[0]
-            if body:
-                events.appendleft(body)
-            if (self._request.has_body or body) and not (isinstance(end, End) and end.trailers):
-                self._request.length, self._request.streamed = len(body), False
-            elif body:
-                self._request.length, self._request.streamed = None, True
+            held.replace(body)
         self._connect()
 
-    async def _read_body(self, limit: int) -> bytes | None:
-        """The whole body, or None if it is over the limit. Either way it stays in the queue."""
-        request, front = self._request, self._front
-        if (request.length or 0) > limit:
-            return None
-        if values(request.headers, b"expect"):
-            request.headers = without(request.headers, b"expect")
-            front.send_reply(Reply(100, b"Continue", []))
-        events, body, self._arrival = front.events, bytearray(), asyncio.Event()
-        while True:
-            while events and isinstance(data := events[0], bytes):
-                self._pipeline.hold(len(data))
-                self._held += len(data)
-                body += data
-                events.popleft()
-            if events or len(body) > limit:
-                break
-            front.flush()
-            self._arrival.clear()
-            await self._arrival.wait()
-        self._arrival = None
-        if events and isinstance(events[0], Fault):
-            raise self._malformed(events[0])
-        whole = bytes(body)
-        if whole:
-            events.appendleft(whole)
-        return whole if len(whole) <= limit else None
+    def _hold_body(self) -> HeldBody:
+        self._body = HeldBody(self._pipeline, self._request, self._front)
+        return self._body
 
     def _connect(self) -> None:
         if link := self._upstream.ready(self._request):
@@ -235,7 +193,7 @@ class Exchange:
                 self._sent = True
                 back.send_end(event.trailers)
             elif isinstance(event, Fault):
-                raise self._malformed(event)
+                raise self._pipeline.malformed(event)
             events.popleft()
         if back.events:
             self._pass_reply(front, back)
@@ -352,20 +310,15 @@ class Exchange:
             self._task.cancel()
         if self._chain:
             self._chain.end("DOWNSTREAM_DISCONNECT")
-        if self._held or self._desk:
+        if self._body or self._desk:
             self._give_back()
 
     def _give_back(self) -> None:
         if self._desk:
             self._desk.leave()
             self._desk = None
-        if self._held:
-            self._pipeline.hold(-self._held)
-            self._held = 0
-
-    def _malformed(self, fault: Fault) -> Refusal:
-        reason = f"the request is malformed or ambiguous: {fault.reason}"
-        return self._pipeline.refusal(431 if fault.too_large else 400, "invalid_request", reason)
+        if self._body:
+            self._body.give_back()
 
     def _bad_reply(self, reason: str) -> Refusal:
         reason = f"the reply cannot be passed on: {reason}"

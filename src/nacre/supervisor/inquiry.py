@@ -1,7 +1,9 @@
 """A request to http://policy.local. The gateway answers it, and nothing is dialled."""
 
 import asyncio
+from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from nacre.audit.event import Event
 from nacre.policy.decide import Denial
@@ -54,22 +56,24 @@ class Inquiry(Exchange):
             Event(pipeline.flow, "allowed", HOST, request.method, "http", request.path)
         )
         fields = {"method": request.method, "path": path, "query": query, "body": body}
-        try:
-            answer = await self._ask(fields | {"binary": pipeline.flow.binary})
-        except Unanswered:
-            raise self._unserved(
-                503, "gateway_unavailable", "the gateway does not answer"
-            ) from None
+        answer = await self._gateway_says(fields | {"binary": pipeline.flow.binary})
         text, status = str(answer["body"]).encode(errors="replace"), HTTPStatus(answer["status"])
         reply = Reply(status, status.phrase.encode(), [(b"Content-Type", b"application/json")])
         reply.length, reply.last = len(text), True
         self._end()
         self._answer(reply, b"" if request.method == "HEAD" else text)
 
+    async def _gateway_says(self, fields: Mapping[str, object]) -> dict[str, Any]:
+        try:
+            return await self._ask(fields)
+        except Unanswered:
+            reason = "the gateway does not answer"
+            raise self._unserved(503, "gateway_unavailable", reason) from None
+
     async def _whole(self, limit: int) -> bytes:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                body = await self._read_body(limit)
+                body = await self._hold_body().read(limit)
         except TimeoutError:
             reason = f"the body did not come within {BODY_SECONDS:.0f} s"
             raise self._unserved(408, "request_timeout", reason) from None

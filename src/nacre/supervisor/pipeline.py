@@ -18,7 +18,7 @@ from nacre.policy.tripwires import placeholder_trip
 from nacre.providers.inject import Binding, CredentialError, Injection
 from nacre.providers.keys import Key
 from nacre.providers.scrub import Forms, in_order
-from nacre.supervisor.message import Request, is_grpc, values, without
+from nacre.supervisor.message import Fault, Request, is_grpc, values, without
 from nacre.supervisor.refusal import Refusal, denial_event
 from nacre.supervisor.replies import ask_for_readable_reply
 from nacre.supervisor.service import Service
@@ -308,6 +308,10 @@ class Pipeline:
 
     def refusal(self, status: int, error: str, reason: str, fix: str = "") -> Refusal:
         return Refusal(status, Denial(error, reason, self.route.rule, fix=fix))
+
+    def malformed(self, fault: Fault) -> Refusal:
+        reason = f"the request is malformed or ambiguous: {fault.reason}"
+        return self.refusal(431 if fault.too_large else 400, "invalid_request", reason)
 
 
 _BODY_LIMITS = {

@@ -3,7 +3,7 @@
 from collections import deque
 
 from nacre.providers.inject import Headers
-from nacre.providers.scrub import Forms, Scrubber, masked, scrubbed
+from nacre.providers.scrub import Forms, Scrubber, masked, scrubbed, scrubbed_headers
 from nacre.supervisor.decoding import Decoder, DecodingError
 from nacre.supervisor.message import PLAIN_END, Event, Reply, Request, is_grpc, values, without
 
@@ -32,7 +32,7 @@ def filter_reply(
     head = reply.reason + b"\n".join(map(b":".join, reply.headers))
     if scrubbed(forms, head) != head:
         reply.reason = scrubbed(forms, reply.reason)
-        reply.headers = Scrubber(forms).headers(reply.headers)
+        reply.headers = scrubbed_headers(forms, reply.headers)
     if not reply.has_body(method):
         return ReplyFilter(forms, None, None)
     head, decoder = head.lower(), None  # one search of it costs less than a look at each header
@@ -68,7 +68,7 @@ class ReplyFilter:
         if self._decoder:
             self._decoder.finish()
         tail = self._scrubber.finish() if self._scrubber else b""
-        return tail, trailers and Scrubber(self._forms).headers(trailers)
+        return tail, trailers and scrubbed_headers(self._forms, trailers)
 
 
 class _GrpcScrubber:

@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from nacre.supervisor.inquiry import Inquiry
 from nacre.supervisor.message import Reply, values
-from nacre.supervisor.questions import Unanswered
 
 MAX_BODY_BYTES = 2 << 20
 _PATH = "/v1/traces"
@@ -32,12 +31,7 @@ class Traces(Inquiry):
         assert advisor
         if advisor.trace_bytes.take(len(body)):
             raise self._unserved(503, "rate_limited", "too many bytes of traces have come")
-        try:
-            answer = await self._ask({"body": base64.b64encode(body).decode()})
-        except Unanswered:
-            raise self._unserved(
-                503, "gateway_unavailable", "the gateway does not answer"
-            ) from None
+        answer = await self._gateway_says({"body": base64.b64encode(body).decode()})
         if answer["status"] != HTTPStatus.OK:
             raise self._unserved(answer["status"], "traces_refused", answer["reason"])
         reply = Reply(200, b"OK", [(b"Content-Type", _PROTOBUF)])

@@ -11,7 +11,7 @@ from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, Pa
 
 from nacre.providers.inject import CredentialError
 from nacre.providers.rewrite import rewrite_text
-from nacre.providers.scrub import Scrubber, masked
+from nacre.providers.scrub import Scrubber, masked, scrubbed
 from nacre.supervisor.chain import Chain
 from nacre.supervisor.leg import Leg
 from nacre.supervisor.message import Reply
@@ -189,9 +189,9 @@ class WebSocket:
         payload: bytes | str | tuple[int, str]
         if isinstance(frame.payload, tuple):
             code, reason = frame.payload
-            payload = code, Scrubber(masked(forms)).whole(reason.encode()).decode()
+            payload = code, scrubbed(masked(forms), reason.encode()).decode()
         elif frame.opcode.iscontrol():
-            payload = Scrubber(masked(forms)).whole(_bytes(frame))
+            payload = scrubbed(masked(forms), _bytes(frame))
         else:
             self._scrubber = self._scrubber or Scrubber(forms if text else masked(forms))
             data = self._scrubber.feed(_bytes(frame))

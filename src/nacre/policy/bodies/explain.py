@@ -6,10 +6,11 @@ from nacre.policy.bodies.call_rules import Match
 from nacre.policy.bodies.mcp import UnlistedRevision
 from nacre.policy.bodies.operation_rules import PRESETS
 from nacre.policy.bodies.values import Call, Malformed, Operation, Stored
-from nacre.policy.denials import POLICY_DENIED, Denial, Denials, Grant, some
+from nacre.policy.denials import POLICY_DENIED, Denials, some
 from nacre.policy.flow import flow
 from nacre.policy.globs import escape
 from nacre.policy.model import Matcher, McpOptions
+from nacre.policy.verdicts import Denial, Grant
 
 MAX_FIELDS_SHOWN = 16
 

@@ -7,8 +7,9 @@ from nacre.policy.bodies.call_rules import CallRules, Match
 from nacre.policy.bodies.operation_rules import OperationRules
 from nacre.policy.bodies.values import Call, Malformed, Operation, Stored
 from nacre.policy.bodies.wire import Headers
-from nacre.policy.denials import Denial, Denials, Grant, Verdict
+from nacre.policy.denials import Denials
 from nacre.policy.model import McpOptions
+from nacre.policy.verdicts import Denial, Grant, Verdict
 
 
 class BodyJudge:

@@ -30,9 +30,9 @@ CORE_METHODS: Mapping[str, frozenset[str]] = {
     STATELESS: _ALWAYS | {"server/discover", "subscriptions/listen"},
 }
 
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_META_VERSION = "io.modelcontextprotocol/protocolVersion"
-_META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+META_VERSION = "io.modelcontextprotocol/protocolVersion"
+META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
@@ -97,7 +97,7 @@ def _call(
         raise Malformed(f"{method} {'takes no' if is_request else 'needs an'} id")
     params = wire.member(message, "params", dict) or {}
     name = None
-    if key := _NAMED_BY.get(method):
+    if key := NAMED_BY.get(method):
         name = wire.member(params, key, str)
         if name is None:
             raise Malformed(f"{method} needs params.{key}")
@@ -118,10 +118,10 @@ def _call(
 
 
 def _check_meta(meta: Mapping[str, Any], revision: str, required: bool) -> None:
-    if meta.get(_META_VERSION, None if required else revision) != revision:
-        raise Malformed(f"{_META_VERSION} in params._meta is missing, or is not {revision}")
-    if required and not isinstance(meta.get(_META_CAPABILITIES), dict):
-        raise Malformed(f"params._meta lacks {_META_CAPABILITIES}")
+    if meta.get(META_VERSION, None if required else revision) != revision:
+        raise Malformed(f"{META_VERSION} in params._meta is missing, or is not {revision}")
+    if required and not isinstance(meta.get(META_CAPABILITIES), dict):
+        raise Malformed(f"params._meta lacks {META_CAPABILITIES}")
 
 
 def _check_name(header: str | None, name: str) -> None:

@@ -1,17 +1,15 @@
 """examples/assistant works as its page says, and is back after a reboot."""
 
-import configparser
 import contextlib
 import json
 import os
 import re
-import shlex
 import shutil
 import signal
 from pathlib import Path
 
 from tests.gateway.test_crash import processes
-from tests.gateway.test_serve import DEPLOY, serving
+from tests.gateway.test_serve import serve_as_systemd_would
 from tests.lab import SYSTEM_PATH, Reply, need
 from tests.lab.gateway import eventually
 
@@ -63,10 +61,7 @@ def test_the_assistant_remembers_across_a_crash_and_a_reboot(fresh_gateway, serv
 
     cut_the_power(user)
     eventually(lambda: not processes(code))
-    unit = configparser.ConfigParser(interpolation=None)
-    unit.read(DEPLOY / "nacre-gateway.service")
-    line = unit["Service"]["ExecStart"].replace("%E", "%h/.config")
-    serving(user, *shlex.split(line.replace("%h", str(user.home))))
+    serve_as_systemd_would(user)
     eventually(lambda: processes(code))  # with no command from the user
     assert run(talk) == "5 so far\n"
     assert {request.headers["Authorization"] for request in server.requests} == {f"Bearer {KEY}"}

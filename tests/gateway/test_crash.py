@@ -105,11 +105,10 @@ def test_an_agent_goes_on_under_a_new_supervisor(fresh_gateway, serve):
         box.spawn(["/usr/bin/python3", "-c", AGENT]) as agent,
         box.events(follow=True) as events,
     ):
-        (record,) = user.folder_of_state.glob("sandboxes/*/run.json")
         for _ in range(2):
             agent.write("\n")
             assert next(agent).data == b"200\n"
-            user.kill(pid=int(json.loads(record.read_text())["supervisor"].split()[0]))
+            user.kill(pid=user.pid_of("supervisor"))
             assert any("a new supervisor took over" in event.message for event in events)
         assert box.info().phase == "Ready"
     assert len(server.requests) == 2

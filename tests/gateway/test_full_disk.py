@@ -1,7 +1,6 @@
 """What a full disk cuts short is finished when there is room. The soak found these."""
 
 import contextlib
-import json
 import resource
 import time
 
@@ -25,11 +24,6 @@ def no_room(gateway):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
 
-def kill(gateway, sandbox, role):
-    record = gateway.folder_of_state / f"sandboxes/{sandbox.metadata.id}/run.json"
-    gateway.kill(pid=int(json.loads(record.read_text())[role].split()[0]))
-
-
 def phase(gateway, name):
     return gateway.call("GetSandbox", name=name).sandbox.status.phase
 
@@ -37,8 +31,8 @@ def phase(gateway, name):
 def test_an_end_that_could_not_be_recorded_is_recorded_later(gateway):
     lost, orphaned = gateway.create("lost"), gateway.create("orphaned")
     with no_room(gateway):
-        kill(gateway, lost, "init")
-        kill(gateway, orphaned, "supervisor")
+        gateway.kill(pid=gateway.pid_of("init", lost.metadata.id))
+        gateway.kill(pid=gateway.pid_of("supervisor", orphaned.metadata.id))
     eventually(lambda: phase(gateway, "lost") == pb.SANDBOX_PHASE_ERROR)
     gateway.call("StartSandbox", name="lost")
     assert gateway.run_in("lost", "true") == gateway.run_in("orphaned", "true") == (0, "", "")

@@ -62,7 +62,7 @@ def test_the_events_that_a_killed_supervisor_held_are_counted(fresh_gateway, ser
     (record,) = user.folder_of_state.glob("sandboxes/*/run.json")
 
     def kill_supervisor():
-        user.kill(pid=int(json.loads(record.read_text())["supervisor"].split()[0]))
+        user.kill(pid=user.pid_of("supervisor"))
 
     def replaced(times):
         with Client(environ=user.env) as client:

@@ -1,6 +1,5 @@
 """A runaway agent harms only its own sandbox: its neighbour goes on, and nothing trusted swells."""
 
-import json
 import zlib
 from pathlib import Path
 
@@ -52,10 +51,7 @@ class Runaway:
     def __init__(self, gateway, client, box):
         self.box = box
         self._gateway, self._neighbour = gateway, Sandbox("neighbour", client=client)
-        record = json.loads(
-            (gateway.folder_of_state / f"sandboxes/{box.info().id}/run.json").read_text()
-        )
-        self._pids = {role: int(record[role].split()[0]) for role in ("supervisor", "init")}
+        self._pids = {role: gateway.pid_of(role, box.info().id) for role in ("supervisor", "init")}
         self._pids["gateway"] = gateway.pid
         assert self._fetch(box) == self._fetch(self._neighbour) == "fine\n"
         self._before = self._peaks()

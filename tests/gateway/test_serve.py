@@ -35,6 +35,14 @@ def serving(user, *command):
     return process
 
 
+def serve_as_systemd_would(user):
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(DEPLOY / "nacre-gateway.service")
+    assert unit["Service"]["KillMode"] == "process"
+    line = unit["Service"]["ExecStart"].replace("%E", "%h/.config")
+    serving(user, *shlex.split(line.replace("%h", str(user.home))))
+
+
 def call(channel, name, **fields):
     method = METHODS[name]
     stub = channel.unary_unary(
@@ -61,15 +69,11 @@ def pems(issued):
 @pytest.fixture(scope="module")
 def served(gateway):
     """Run by the systemd unit's command line, with the settings beside it. Gives a certificate."""
-    unit = configparser.ConfigParser(interpolation=None)
-    unit.read(DEPLOY / "nacre-gateway.service")
-    assert unit["Service"]["KillMode"] == "process"
     for folder in (".local/bin", ".config/nacre"):
         (gateway.home / folder).mkdir(parents=True)
     (gateway.home / ".local/bin/nacre").symlink_to(gateway.program)
     shutil.copy(DEPLOY / "gateway.toml", gateway.home / ".config/nacre")
-    line = unit["Service"]["ExecStart"].replace("%E", "%h/.config")
-    serving(gateway, *shlex.split(line.replace("%h", str(gateway.home))))
+    serve_as_systemd_would(gateway)
     issued = gateway.cli("gateway", "issue-certificate", "alice", "--out", "alice")
     assert issued.returncode == 0, issued.stderr
     files = ("ca.crt", "tls.key", "tls.crt")

@@ -1,6 +1,7 @@
 """A user with a real gateway process, which their first call starts."""
 
 import contextlib
+import json
 import os
 import select
 import signal
@@ -80,6 +81,11 @@ class GatewayUser(User):
         eventually(lambda: "is serving" in self.log.read_text() or process.poll() is not None)
         assert process.poll() is None, self.log.read_text()
         return process
+
+    def pid_of(self, role: str, sandbox_id: str = "*") -> int:
+        """Of a sandbox's `init` or `supervisor`. With no id, there must be only one sandbox."""
+        (record,) = self.folder_of_state.glob(f"sandboxes/{sandbox_id}/run.json")
+        return int(json.loads(record.read_text())[role].split()[0])
 
     def kill(self, number: int = signal.SIGKILL, pid: int = 0) -> None:
         """Returns when the gateway is gone."""

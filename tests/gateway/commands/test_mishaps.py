@@ -1,6 +1,5 @@
 """What a sandbox must not reach of its own making, and what is left when things go wrong."""
 
-import json
 import shutil
 
 import pytest
@@ -66,9 +65,7 @@ def test_the_last_output_of_a_main_process_stays_readable(cli, gateway):
 
 def test_a_gateway_whose_state_is_deleted_ends_with_its_sandboxes(fresh_gateway):
     fresh_gateway.create("lost")
-    (record,) = fresh_gateway.folder_of_state.glob("sandboxes/*/run.json")
-    names = json.loads(record.read_text())
-    pids = [fresh_gateway.pid, *(int(names[role].split()[0]) for role in ("init", "supervisor"))]
+    pids = [fresh_gateway.pid, *map(fresh_gateway.pid_of, ("init", "supervisor"))]
     assert all(map(is_running, pids))
     shutil.rmtree(fresh_gateway.folder_of_state.parent)
     eventually(lambda: not any(map(is_running, pids)))

@@ -390,8 +390,7 @@ def test_a_global_policy_says_which_files_a_running_sandbox_keeps(cli, gateway, 
 
 def test_a_wait_times_out_and_the_revision_survives_a_crash(cli, gateway, agent, one):
     agent.create(allowing("one.example"))
-    (record,) = gateway.folder_of_state.glob("sandboxes/*/run.json")
-    supervisor = os.pidfd_open(int(json.loads(record.read_text())["supervisor"].split()[0]))
+    supervisor = os.pidfd_open(gateway.pid_of("supervisor"))
     signal.pidfd_send_signal(supervisor, signal.SIGSTOP)
     try:
         said = agent.set(allowing(), "--timeout", 1)

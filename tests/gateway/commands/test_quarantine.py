@@ -1,7 +1,6 @@
 """The gateway's record of a quarantine, and all that must not end one."""
 
 import contextlib
-import json
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -85,8 +84,7 @@ def test_an_attached_client_is_told(cli, gateway):
 def test_a_restart_policy_does_not_end_it(cli, gateway):
     made = cli.json(*create("a", "--restart-policy=always"))
     cli.ok("sandbox", "quarantine", "a")
-    run = json.loads((gateway.folder_of_state / "sandboxes" / made["id"] / "run.json").read_text())
-    gateway.kill(pid=int(run["init"].split()[0]))
+    gateway.kill(pid=gateway.pid_of("init", made["id"]))
     eventually(lambda: state(cli, "a") == ("Stopped", "Quarantined"))
     assert holder(cli, "a")
 

@@ -1,6 +1,7 @@
 """What a sandbox may send its host: frames, a bridge's records, and archives."""
 
 import contextlib
+import gc
 import hmac
 import io
 import json
@@ -38,6 +39,7 @@ def frames(data):
 
 
 def test_both_readers_give_the_frames_that_were_sent_however_they_are_cut():
+    gc.collect()  # what earlier tests left open
     before = descriptors()
     for random in cases(600):
         sent = [["kind", {"a": random.choice(VALUES)}] for _ in range(3)]
@@ -128,6 +130,7 @@ STATUS = b"\x08\x03" + b"1x3"
 
 
 def test_whatever_a_guest_says_the_hosts_bridge_ends_and_leaves_nothing_open():
+    gc.collect()  # what earlier tests left open
     before, passed = descriptors(), 0
     for random in cases(300):
         loop, ended, held = Steps(), [], []

@@ -261,3 +261,14 @@ async def test_the_host_alias_never_reaches_the_gateways_ports(dialler):
             assert not carries(sock)
         with pytest.raises(PermissionError):
             inside.connect(alias, port)
+
+
+async def test_a_reply_under_way_never_shows_a_key_that_came_after_it_began(dialler, feeds):
+    inside = await dialler(gets("/**"), providers=[provider(OLD, rest(API))])
+    placeholder = await say(inside.box, "printf %s $API_KEY")
+    stream = get(inside.tls(API), "/feed")
+    assert stream.read(5) == b"first"
+    await inside.change(providers=[provider(NEW, rest(API))])
+    for piece in (f"{OLD} {NEW[:9]}".encode(), NEW[9:].encode(), None):
+        feeds["/feed"].put(piece)
+    assert stream.read().decode() == f"{placeholder} {placeholder}"

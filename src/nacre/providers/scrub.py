@@ -32,6 +32,9 @@ class Scrubber:
         self._forms = forms
         self._tail = b""
 
+    def widen(self, forms: Forms) -> None:
+        self._forms = forms
+
     def feed(self, data: bytes) -> bytes:
         """Holds back only an ending that could begin a secret, or event streams would stall."""
         data = scrubbed(self._forms, self._tail + data)

@@ -242,6 +242,7 @@ class Exchange:
             raise self._bad_reply("it answers an upgrade as a plain request, which no rule allows")
         if (forms := self._passage.forms) and not self._reviewed:
             self._filter = filter_reply(forms, reply, self._request.method, back.events)
+            self._passage.filter = self._filter
         if reply.status >= 200:
             self._replying, self._body_due = True, reply.has_body(self._request.method)
             reply.last = not self._sent  # where the next request begins is no longer agreed

@@ -20,7 +20,7 @@ from nacre.providers.keys import Key
 from nacre.providers.scrub import Forms, in_order
 from nacre.supervisor.message import Fault, Request, is_grpc, values, without
 from nacre.supervisor.refusal import Refusal, denial_event
-from nacre.supervisor.replies import ask_for_readable_reply
+from nacre.supervisor.replies import ReplyFilter, ask_for_readable_reply
 from nacre.supervisor.service import Service
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Passage:
         self.released = False
         self.judged_body: bytes | None = None
         self.forms: Forms = ()  # what to scrub from the reply
+        self.filter: ReplyFilter | None = None  # which does that, once the reply has begun
 
 
 @lru_cache(maxsize=256)  # an agent asks the same of its model or its tools again and again
@@ -101,8 +102,10 @@ class Pipeline:
                 if not refuse:
                     return denial
                 refused.append((passage.request, refuse, Refusal(403, denial)))
-            elif passage.reads_messages:  # which may carry any key that is bound while it is open
+            elif passage.forms or passage.reads_messages:  # any key bound meanwhile may come back
                 passage.forms = in_order({*passage.forms, *bound})
+                if passage.filter:
+                    passage.filter.widen(passage.forms)
         for request, refuse, refusal in refused:
             if request in self.in_flight:
                 refuse(refusal)

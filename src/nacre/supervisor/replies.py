@@ -57,6 +57,12 @@ class ReplyFilter:
         self._decoder = decoder
         self._scrubber = scrubber
 
+    def widen(self, forms: Forms) -> None:
+        """For the rest of the reply."""
+        self._forms = forms
+        if self._scrubber:
+            self._scrubber.widen(forms)
+
     def body(self, data: bytes) -> tuple[bytes, bytes | None]:
         """What to pass on, and the input to give again if there may be more."""
         rest = None
@@ -79,6 +85,9 @@ class _GrpcScrubber:
         self._scrubber = Scrubber(masked(forms))
         self._prefix = b""
         self._left = 0  # of the message
+
+    def widen(self, forms: Forms) -> None:
+        self._scrubber.widen(masked(forms))
 
     def feed(self, data: bytes) -> bytes:
         out, at = [], 0

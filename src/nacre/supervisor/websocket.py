@@ -193,7 +193,8 @@ class WebSocket:
         elif frame.opcode.iscontrol():
             payload = scrubbed(masked(forms), _bytes(frame))
         else:
-            self._scrubber = self._scrubber or Scrubber(forms if text else masked(forms))
+            self._scrubber = self._scrubber or Scrubber(())
+            self._scrubber.widen(forms if text else masked(forms))
             data = self._scrubber.feed(_bytes(frame))
             if frame.message_finished:
                 data, self._scrubber = data + self._scrubber.finish(), None

@@ -136,6 +136,7 @@ class Review:
             if passage.forms:
                 method = passage.request.method
                 self._filter = filter_reply(passage.forms, reply, method, self._back.events)
+                passage.filter = self._filter
             if reply.status >= 200:
                 break
             self._pass(reply)

@@ -55,5 +55,5 @@ def test_a_make_command_names_targets_that_exist(nacre, line):
 
 def test_every_example_file_is_used_by_a_command():
     examples = {str(path.relative_to(ROOT)) for path in ROOT.glob("examples/**/*.yaml")}
-    assert examples
+    examples.remove("examples/remote-middleware/policy.yaml")  # the gateway's tests run its README
     assert examples <= {word for line in commands("nacre") for word in line.split()}

@@ -8,11 +8,11 @@ import z3
 
 from bench.rig import Rig
 from bench.rows import QUICK, Effort, Row, take_turns
-from nacre.policy.globs import binary_glob, host_glob, path_glob
-from nacre.policy.grammar import Choice, Glob, Repeat, Token
-from nacre.policy.model import Binary, Endpoint, Matcher, Origin, Policy, Rule
-from nacre.prover.compare import compare
-from nacre.prover.subject import subject
+from nacre._policy.globs import binary_glob, host_glob, path_glob
+from nacre._policy.grammar import Choice, Glob, Repeat, Token
+from nacre._policy.model import Binary, Endpoint, Matcher, Origin, Policy, Rule
+from nacre._prover.compare import compare
+from nacre._prover.subject import subject
 
 HOSTS = 10
 METHODS = ("GET", "POST", "PUT", "PATCH")

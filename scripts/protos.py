@@ -15,9 +15,9 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 PROTO = Path(__file__).parent.parent / "proto"
 MODULES = {  # and the folders of proto/ that each holds, with what those import
-    "api/pb": ("nacre", "openshell/datamodel", "openshell/sandbox", "openshell/v1"),
-    "extensions/interceptor_pb": ("openshell/extension", "openshell/gateway_interceptor"),
-    "extensions/middleware_pb": ("openshell/extension", "openshell/middleware"),
+    "_api/pb": ("nacre", "openshell/datamodel", "openshell/sandbox", "openshell/v1"),
+    "_extensions/interceptor_pb": ("openshell/extension", "openshell/gateway_interceptor"),
+    "_extensions/middleware_pb": ("openshell/extension", "openshell/middleware"),
 }
 SCALARS = {Field.TYPE_STRING: "str", Field.TYPE_BYTES: "bytes", Field.TYPE_BOOL: "bool"}
 SCALARS |= {Field.TYPE_DOUBLE: "float", Field.TYPE_FLOAT: "float"}

@@ -1,12 +1,12 @@
 import pytest
 
-from nacre.api import pb
-from nacre.api.policies import policy_message, policy_text
-from nacre.api.profiles import PARTIAL, profile_message, profile_text
-from nacre.policy.load import load_policy
-from nacre.policy.model import PolicyError
-from nacre.providers.catalog import builtin_ids, find_profile
-from nacre.providers.load import load_profile, parse_profile
+from nacre._api import pb
+from nacre._api.policies import policy_message, policy_text
+from nacre._api.profiles import PARTIAL, profile_message, profile_text
+from nacre._policy.load import load_policy
+from nacre._policy.model import PolicyError
+from nacre._providers.catalog import builtin_ids, find_profile
+from nacre._providers.load import load_profile, parse_profile
 from tests.policy.build import EVERY_FIELD, load, meaning
 from tests.samples import samples
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from openshell._proto import openshell_pb2
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
+from nacre._api import pb
+from nacre._api.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
 THEIRS = openshell_pb2.DESCRIPTOR.pool

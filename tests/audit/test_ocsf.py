@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from nacre.audit.event import Event, Flow
-from nacre.audit.gateway import gateway_record, placed
-from nacre.audit.line import line
-from nacre.audit.ocsf import Records
-from nacre.audit.text import one_line
+from nacre._audit.event import Event, Flow
+from nacre._audit.gateway import gateway_record, placed
+from nacre._audit.line import line
+from nacre._audit.ocsf import Records
+from nacre._audit.text import one_line
 from tests.ocsf_schema import faults
 
 FLOW = Flow("/usr/bin/curl", 7, "api.example", 443)

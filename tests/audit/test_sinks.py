@@ -4,9 +4,9 @@ import resource
 
 import pytest
 
-from nacre.audit.event import Event, Flow
-from nacre.audit.explain import MAX_DISTINCT, Explainer
-from nacre.audit.log import JsonLog
+from nacre._audit.event import Event, Flow
+from nacre._audit.explain import MAX_DISTINCT, Explainer
+from nacre._audit.log import JsonLog
 
 FLOW = Flow("/usr/bin/curl", 7, "api.example", 443)
 DENIED = Event(

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nacre.authoring.diff import diff
-from nacre.authoring.diff_report import as_markdown, as_text
-from nacre.policy.decide import Route
-from nacre.policy.load import parse_unvalidated
-from nacre.prover.risk import CATEGORIES, assess
-from nacre.prover.subject import subject
-from nacre.providers.catalog import find_profile
+from nacre._authoring.diff import diff
+from nacre._authoring.diff_report import as_markdown, as_text
+from nacre._policy.decide import Route
+from nacre._policy.load import parse_unvalidated
+from nacre._prover.risk import CATEGORIES, assess
+from nacre._prover.subject import subject
+from nacre._providers.catalog import find_profile
 from tests.policy.build import (
     CURL,
     HOST,

@@ -6,23 +6,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nacre.audit.event import Event, Flow
-from nacre.audit.ocsf import Records
-from nacre.audit.read import MAX_LINE_BYTES
-from nacre.authoring import learn
-from nacre.authoring.diff import diff
-from nacre.authoring.draft import MAX_ENDPOINTS, draft
-from nacre.authoring.draft_file import policy_text
-from nacre.authoring.paths import path_pattern
-from nacre.authoring.sightings import MAX_SIGHTINGS, Sighting, Sightings
-from nacre.authoring.suggest import denials
-from nacre.policy.decide import Denial, Engine
-from nacre.policy.identity import Caller
-from nacre.policy.learning import LearningEngine
-from nacre.policy.load import parse_policy
-from nacre.policy.target import canonical_target
-from nacre.prover.subject import Secret, Subject, subject
-from nacre.providers.catalog import find_profile
+from nacre._audit.event import Event, Flow
+from nacre._audit.ocsf import Records
+from nacre._audit.read import MAX_LINE_BYTES
+from nacre._authoring import learn
+from nacre._authoring.diff import diff
+from nacre._authoring.draft import MAX_ENDPOINTS, draft
+from nacre._authoring.draft_file import policy_text
+from nacre._authoring.paths import path_pattern
+from nacre._authoring.sightings import MAX_SIGHTINGS, Sighting, Sightings
+from nacre._authoring.suggest import denials
+from nacre._policy.decide import Denial, Engine
+from nacre._policy.identity import Caller
+from nacre._policy.learning import LearningEngine
+from nacre._policy.load import parse_policy
+from nacre._policy.target import canonical_target
+from nacre._prover.subject import Secret, Subject, subject
+from nacre._providers.catalog import find_profile
 from tests.policy.build import (
     CURL,
     HOST,

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from nacre.authoring.effective import links
-from nacre.authoring.explain import Explainer
-from nacre.authoring.question import QuestionError, read_question
-from nacre.prover.subject import Subject
+from nacre._authoring.effective import links
+from nacre._authoring.explain import Explainer
+from nacre._authoring.question import QuestionError, read_question
+from nacre._prover.subject import Subject
 from tests.policy.build import HOST, allow, endpoint, line_of, load, only, rest, text
 
 CURL, URL = "/usr/bin/curl", f"https://{HOST}"

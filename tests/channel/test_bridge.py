@@ -19,11 +19,11 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("a bridge needs Linux", allow_module_level=True)
 
-from nacre.channel import bridge, bridge_kinds
-from nacre.channel.bridge_streams import BYTES, FINISHED, MODES, PASSED
-from nacre.channel.local import Channel
-from nacre.channel.message import ChannelError
-from nacre.sandbox.loop import Loop
+from nacre._channel import bridge, bridge_kinds
+from nacre._channel.bridge_streams import BYTES, FINISHED, MODES, PASSED
+from nacre._channel.local import Channel
+from nacre._channel.message import ChannelError
+from nacre._sandbox.loop import Loop
 
 EXTPROC = 0o200000
 

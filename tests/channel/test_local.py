@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from nacre.channel.local import Channel
-from nacre.channel.message import MAX_MESSAGE_BYTES, ChannelError, Message
+from nacre._channel.local import Channel
+from nacre._channel.message import MAX_MESSAGE_BYTES, ChannelError, Message
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ TOP = Path(__file__).parents[2]
 RECIPE = TOP / "deploy/Containerfile"
 PAUSE = "localhost/pause:test"
 SITE = f"opt/nacre/lib/python3.{sys.version_info.minor}/site-packages"
-COMMAND = "#!/opt/nacre/bin/python3\nimport sys\nfrom nacre.cli import main\nsys.exit(main())\n"
+COMMAND = "#!/opt/nacre/bin/python3\nimport sys\nfrom nacre._cli import main\nsys.exit(main())\n"
 OCI = "application/vnd.oci.image"
 
 

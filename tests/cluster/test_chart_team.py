@@ -11,9 +11,9 @@ import httpx
 import pytest
 import yaml
 
-from nacre.api import pb
+from nacre._api import pb
+from nacre._sdk.connection import Connection
 from nacre.sdk import NacreError
-from nacre.sdk.connection import Connection
 from tests.cluster.images import TOP
 from tests.cluster.release import Release, until
 from tests.gateway import test_telemetry as telemetry

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from nacre import __version__
-from nacre.gateway.config import Config
+from nacre._gateway.config import Config
 from tests.cluster.images import TOP
 from tests.cluster.release import CHART
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nacre.channel.tls import pinned
-from nacre.drivers.kubernetes.config import Kubernetes
-from nacre.drivers.kubernetes.images import unseen
-from nacre.drivers.kubernetes.objects import Needs, Objects
-from nacre.drivers.limits import Limits
+from nacre._channel.tls import pinned
+from nacre._drivers.kubernetes.config import Kubernetes
+from nacre._drivers.kubernetes.images import unseen
+from nacre._drivers.kubernetes.objects import Needs, Objects
+from nacre._drivers.limits import Limits
 from tests.cluster.driver_site import KINDS, PodSite
 from tests.conformance.test_contract import TICKER, policy
 from tests.engines.box import BUSYBOX

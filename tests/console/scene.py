@@ -1,6 +1,6 @@
 """A gateway with a morning's work behind it: sandboxes, a credential, revisions and traffic."""
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.lab import need
 
 TOKEN = "made-up-github-token-for-the-lab"
@@ -64,7 +64,7 @@ def build(gateway):
 
 def proposal(name="comment_on_issue", **fields):
     """As the gateway would give it to the page."""
-    from nacre.gateway.console.calls import plain
+    from nacre._gateway.console.calls import plain
 
     finding = pb.ProposalFinding(
         category="path_expansion",

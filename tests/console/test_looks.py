@@ -5,7 +5,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.console.scene import proposal
 
 READY = {

@@ -4,8 +4,8 @@ import contextlib
 
 from playwright.sync_api import expect
 
-from nacre.api import pb
-from nacre.gateway.console.picture import access
+from nacre._api import pb
+from nacre._gateway.console.picture import access
 from nacre.sdk import Client, Sandbox
 from tests.console import scene
 from tests.lab import need

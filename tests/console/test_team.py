@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.console.scene import proposal
 from tests.console.test_looks import inspect
 from tests.lab import User

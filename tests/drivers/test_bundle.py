@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from nacre.drivers import bundle
-from nacre.drivers.spec import DriverError
+from nacre._drivers import bundle
+from nacre._drivers.spec import DriverError
 from tests.lab import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a bundle is a Linux program")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a bundle is a L
 GREETER = """
 import hashlib, os, sys
 import h2.connection
-import nacre.sandbox.resident
+import nacre._sandbox.resident
 
 def main():
     h2.connection.H2Connection().initiate_connection()

@@ -4,8 +4,8 @@ import errno
 
 import pytest
 
-from nacre.drivers.native.diagnose import apparmor_profile, check_host, explain
-from nacre.drivers.spec import DriverError
+from nacre._drivers.native.diagnose import apparmor_profile, check_host, explain
+from nacre._drivers.spec import DriverError
 
 UBUNTU = {"kernel/apparmor_restrict_unprivileged_userns": "1"}
 

@@ -5,16 +5,16 @@ import subprocess
 
 import pytest
 
-from nacre.channel.tls import Tls, pinned
-from nacre.drivers.kubernetes.config import Kubernetes
-from nacre.drivers.kubernetes.images import unseen
-from nacre.drivers.kubernetes.keys import identity
-from nacre.drivers.kubernetes.objects import Objects
-from nacre.drivers.limits import Limits
-from nacre.drivers.spec import DriverError
-from nacre.gateway.runtime import Plan
-from nacre.gateway.runtime.pod_layout import needs
-from nacre.policy.load import parse_policy
+from nacre._channel.tls import Tls, pinned
+from nacre._drivers.kubernetes.config import Kubernetes
+from nacre._drivers.kubernetes.images import unseen
+from nacre._drivers.kubernetes.keys import identity
+from nacre._drivers.kubernetes.objects import Objects
+from nacre._drivers.limits import Limits
+from nacre._drivers.spec import DriverError
+from nacre._gateway.runtime import Plan
+from nacre._gateway.runtime.pod_layout import needs
+from nacre._policy.load import parse_policy
 from tests.lab.tools import SCRIPTS
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nacre.drivers.limits import Limits, parse_limits
-from nacre.drivers.spec import DriverError
+from nacre._drivers.limits import Limits, parse_limits
+from nacre._drivers.spec import DriverError
 
 NONE = {"cpu": None, "memory": None, "pids": None}
 

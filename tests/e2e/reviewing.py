@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from nacre.workspace.places import find_places
+from nacre._workspace.places import find_places
 from tests.e2e.inside import sh, write
 
 

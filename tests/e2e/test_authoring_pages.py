@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nacre.prover.risk import CATEGORIES
+from nacre._prover.risk import CATEGORIES
 from tests.lab import SYSTEM_PATH, need
 from tests.policy.build import only, rest, text
 

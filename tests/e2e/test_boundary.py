@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.sandbox.linux import MACHINE, numbers
+from nacre._sandbox.linux import MACHINE, numbers
 from tests.e2e.inside import (
     WAIT,
     attempts,

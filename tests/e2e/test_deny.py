@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from nacre.policy.model import Origin, PathGrant
-from nacre.workspace import deny
-from nacre.workspace.paths import WorkspaceError
-from nacre.workspace.view import Mount, View
+from nacre._policy.model import Origin, PathGrant
+from nacre._workspace import deny
+from nacre._workspace.paths import WorkspaceError
+from nacre._workspace.view import Mount, View
 from tests.e2e.inside import expect, ready, refusal, sh
 from tests.e2e.reviewing import agent, changes, contents, listed, plant
 

@@ -129,9 +129,9 @@ def test_a_kept_layer_carries_writes_to_the_next_start(nacre, busybox):
     for name in ("upper", "work"):
         (nacre.folder / "layer" / name).mkdir(parents=True)
     program = f"""if True:
-        import functools, nacre.cli, nacre.runner.prepare as it
+        import functools, nacre._cli, nacre._runner.prepare as it
         it.Kept = functools.partial(it.Kept, image_layer="{nacre.folder}/layer")
-        nacre.cli.main()"""
+        nacre._cli.main()"""
     flag = busybox(entry("app/old"), WorkingDir="/app")
     run = (sys.executable, "-c", program, "run", flag, "--", "sh", "-c")
     assert nacre.bare(*run, "ls; mv old new").stdout == "old\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.sandbox.callers import Callers
+from nacre._sandbox.callers import Callers
 from tests.e2e.inside import PATIENCE, Processes, ready
 
 # One child leaves the session, and one ignores every signal that it can.

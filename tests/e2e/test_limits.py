@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.drivers.native.cgroups import cgroup_of
+from nacre._drivers.native.cgroups import cgroup_of
 from tests.e2e.inside import PATIENCE, WAIT, Processes, python, ready, refusal
 from tests.lab import need
 
@@ -74,7 +74,7 @@ def test_cpu(limited):
 
 
 def is_command(pid):
-    return "nacre.drivers" not in (line := Path(f"/proc/{pid}/cmdline").read_text()) and (
+    return "nacre._drivers" not in (line := Path(f"/proc/{pid}/cmdline").read_text()) and (
         "keeper.py" not in line
     )
 

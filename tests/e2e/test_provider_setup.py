@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nacre.providers.catalog import builtin_ids
+from nacre._providers.catalog import builtin_ids
 from tests.lab import Reply, need
 from tests.lab.shell import Shell
 

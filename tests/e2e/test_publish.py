@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from nacre.drivers.spec import DriverError
-from nacre.runner.publish import MAX_CONNECTIONS, parse_ports
+from nacre._drivers.spec import DriverError
+from nacre._runner.publish import MAX_CONNECTIONS, parse_ports
 from tests.e2e.inside import PATIENCE, WAIT, Processes, python, ready, refusal
 from tests.lab import need
 

@@ -7,8 +7,8 @@ import shutil
 import signal
 import sys
 
-from nacre.review.apply import apply
-from nacre.review.layer import Layer
+from nacre._review.apply import apply
+from nacre._review.layer import Layer
 from tests.e2e.inside import write
 from tests.e2e.reviewing import agent, changes, contents, layer, listed, places, plant, refused
 

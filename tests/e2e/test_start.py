@@ -16,8 +16,8 @@ network_policies:
 # Lists the modules when the launcher gets its layout. What loads later overlaps with the build.
 LIST_MODULES = """
 import sys
-from nacre.channel.local import Channel
-from nacre.cli import main
+from nacre._channel.local import Channel
+from nacre._cli import main
 send = Channel.send
 def listing(self, kind, *rest, **fields):
     if kind == "layout":
@@ -28,7 +28,7 @@ main()
 """
 HEAVY = """asyncio cryptography dataclasses datetime grpc hashlib inspect ipaddress locale logging
     msgspec pathlib shutil signal socket ssl subprocess tempfile threading typing yaml.reader z3
-    nacre.runner.oversee nacre.supervisor.gate"""
+    nacre._runner.oversee nacre._supervisor.gate"""
 
 
 def loaded(nacre, code, *arguments):
@@ -61,9 +61,9 @@ def test_nothing_heavy_is_loaded_before_the_sandbox_is_built(nacre):
 def test_the_launcher_loads_nothing_heavy(nacre):
     listing = "import sys; {}print(*sys.modules)"
     anyway = loaded(nacre, listing.format(""))
-    ours = loaded(nacre, listing.format("import nacre.drivers.native.launcher; ")) - anyway
+    ours = loaded(nacre, listing.format("import nacre._drivers.native.launcher; ")) - anyway
 
-    assert "nacre.sandbox.init" in ours
+    assert "nacre._sandbox.init" in ours
     assert not ours & ({*HEAVY.split(), "argparse", "yaml"} - {"hashlib", "signal"})
 
 
@@ -78,7 +78,7 @@ def test_the_launcher_loads_nothing_heavy(nacre):
     ],
 )
 def test_middleware_still_finds_all_of_pyyaml(nacre, use):
-    code = "from nacre.cli import slim_yaml; slim_yaml.load(); import yaml, sys\n"
+    code = "from nacre._cli import slim_yaml; slim_yaml.load(); import yaml, sys\n"
     code += f"assert 'yaml.reader' not in sys.modules; value = {{'a': [1, False]}}\n{use}"
 
     assert loaded(nacre, code + "\nprint('done')") == {"done"}
@@ -103,11 +103,11 @@ def test_the_short_way_to_a_module_never_runs_outdated_bytecode(nacre):
     (package := nacre.work / "added").mkdir()
     (source := package / "__init__.py").write_text("value = 'old'")
     code = (
-        "import nacre.loading; nacre.loading.shorten(); nacre.__path__.insert(0, '.')\n"
+        "import nacre._loading; nacre._loading.shorten(); nacre.__path__.insert(0, '.')\n"
         "import nacre.added as it; print(it.value, type(it.__loader__).__module__)"
     )
-    assert "nacre.loading" not in loaded(nacre, code)  # Python compiles it
-    assert loaded(nacre, code) == {"old", "nacre.loading"}
+    assert "nacre._loading" not in loaded(nacre, code)  # Python compiles it
+    assert loaded(nacre, code) == {"old", "nacre._loading"}
 
     source.write_text("value = 'new'")
     os.utime(source, (1, 1))
@@ -121,9 +121,9 @@ def test_the_short_way_to_a_module_never_runs_outdated_bytecode(nacre):
 def test_ctrl_c_while_it_loads_gives_no_traceback(nacre):
     code = """
 import os, sys
-from nacre.cli import main
+from nacre._cli import main
 def interrupt(event, about):
-    if event == "import" and about[0] == "nacre.cli.dispatch":
+    if event == "import" and about[0] == "nacre._cli.dispatch":
         os.kill(os.getpid(), 2)
 sys.addaudithook(interrupt)
 main()

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from nacre.drivers.container.request import LABEL
+from nacre._drivers.container.request import LABEL
 from tests.e2e.inside import write
 from tests.engines import box
 from tests.lab import User

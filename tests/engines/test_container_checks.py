@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from nacre.drivers.container.engine import Engine, _connect
+from nacre._drivers.container.engine import Engine, _connect
 from tests.e2e.inside import refusal, sh, write
 from tests.engines import box
 from tests.engines.containers import Owner

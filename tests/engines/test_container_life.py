@@ -13,15 +13,15 @@ from pathlib import Path
 
 import pytest
 
-from nacre.channel.link import Link, connect_to, listen_at
-from nacre.channel.message import ChannelError
-from nacre.drivers.container.settings import check, container_field
-from nacre.drivers.native.layout import layout_fields
-from nacre.gateway.runtime.children import Child, Zygote
-from nacre.runner.compose import compose
-from nacre.runner.options import Options
-from nacre.runner.prepare import prepare
-from nacre.supervisor.boundary import confirm
+from nacre._channel.link import Link, connect_to, listen_at
+from nacre._channel.message import ChannelError
+from nacre._drivers.container.settings import check, container_field
+from nacre._drivers.native.layout import layout_fields
+from nacre._gateway.runtime.children import Child, Zygote
+from nacre._runner.compose import compose
+from nacre._runner.options import Options
+from nacre._runner.prepare import prepare
+from nacre._supervisor.boundary import confirm
 from tests.e2e import test_terminal
 from tests.e2e.inside import WAIT, Processes, ready, refusal, sh, write
 from tests.engines import box
@@ -257,7 +257,7 @@ def test_a_resident_container_takes_peers_and_keeps_its_workspace(user):
         return link, await link.next()
 
     async def once():
-        zygote = Zygote("nacre.drivers.container.launcher", libraries=False)
+        zygote = Zygote("nacre._drivers.container.launcher", libraries=False)
         launcher, link = await zygote.fork()
         with listen_at(attach) as listener:
             link.send(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.conformance import sites
 from tests.engines import box
 from tests.gateway.tenancy.conftest import Site, denied, policy, refused, toml

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.drivers.vm.kernel import find_kernel
+from nacre._drivers.vm.kernel import find_kernel
 from tests.engines import box
 from tests.lab import need
 

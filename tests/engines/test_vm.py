@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from nacre.drivers.vm.machine import check
+from nacre._drivers.vm.machine import check
 from tests.e2e import test_terminal
 from tests.e2e.inside import Processes, descendants, refusal, write
 from tests.engines import box

@@ -11,10 +11,10 @@ import socket
 import stat
 import tarfile
 
-from nacre.channel import archive, bridge
-from nacre.channel.local import Channel
-from nacre.channel.message import MAX_MESSAGE_BYTES, ChannelError, encode
-from nacre.channel.queued import Queued
+from nacre._channel import archive, bridge
+from nacre._channel.local import Channel
+from nacre._channel.message import MAX_MESSAGE_BYTES, ChannelError, encode
+from nacre._channel.queued import Queued
 from tests.fuzz.cases import cases, cut, mutated, some
 
 VALUES = (None, True, -1, 1e308, 1 << 70, "", "\0\ud800é", [], [[{}]], {"kind": ["a"]})

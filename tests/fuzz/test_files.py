@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from nacre.policy.dump import dump_policy
-from nacre.policy.load import load_policy, parse_policy
-from nacre.policy.model import PolicyError
-from nacre.providers.load import load_profile
+from nacre._policy.dump import dump_policy
+from nacre._policy.load import load_policy, parse_policy
+from nacre._policy.model import PolicyError
+from nacre._providers.load import load_profile
 from tests.fuzz.cases import cases, mutated
 from tests.policy.build import EVERY_FIELD, meaning
 from tests.samples import samples
@@ -28,7 +28,7 @@ VALUES = (
 ORIGINALS = {
     "our policies": lambda: [EVERY_FIELD.encode()] * 8 + ours("examples", b"network_policies:"),
     "our profiles": lambda: (
-        ours("src/nacre/providers/profiles") + ours("examples", b"display_name")
+        ours("src/nacre/_providers/profiles") + ours("examples", b"display_name")
     ),
     "sample policies": lambda: [path.read_bytes() for path in samples("policies/*.yaml").values()],
     "sample profiles": lambda: [

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from nacre.channel import archive
+from nacre._channel import archive
 from tests.lab import Reply
 from tests.lab.inside import SECRET, rest, rule, with_key
 from tests.lab.wire import Http2, Http2Site, ask, http2_context, message, read_all, read_until

@@ -9,14 +9,14 @@ from urllib.parse import parse_qs, unquote_to_bytes
 import dns.message
 import dns.name
 
-from nacre.policy.automaton import GlobSet
-from nacre.policy.globs import path_glob, value_glob
-from nacre.policy.grammar import PATH, GlobError, parse
-from nacre.policy.target import TargetError, canonical_target, fits_canonical_path, parse_query
-from nacre.prover import languages
-from nacre.prover.budget import Budget
-from nacre.prover.classes import classes
-from nacre.sandbox.dns import Names
+from nacre._policy.automaton import GlobSet
+from nacre._policy.globs import path_glob, value_glob
+from nacre._policy.grammar import PATH, GlobError, parse
+from nacre._policy.target import TargetError, canonical_target, fits_canonical_path, parse_query
+from nacre._prover import languages
+from nacre._prover.budget import Budget
+from nacre._prover.classes import classes
+from nacre._sandbox.dns import Names
 from tests.fuzz.cases import cases, mutated, some
 
 LABELS = (b"\1a", b"\3ApI", b"\x09localhost", b"\3a.b", b"\2_-", b"\x3f" + b"x" * 63, b"\1\xc0")

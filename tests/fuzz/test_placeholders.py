@@ -4,11 +4,11 @@ import base64
 import re
 from urllib.parse import unquote_to_bytes
 
-from nacre.providers.inject import Binding, CredentialError, Injection
-from nacre.providers.keys import Key
-from nacre.providers.profile import Credential
-from nacre.providers.rewrite import BodyRewrite
-from nacre.providers.scrub import Scrubber, in_order
+from nacre._providers.inject import Binding, CredentialError, Injection
+from nacre._providers.keys import Key
+from nacre._providers.profile import Credential
+from nacre._providers.rewrite import BodyRewrite
+from nacre._providers.scrub import Scrubber, in_order
 from tests.fuzz.cases import cases, cut, mutated, some
 from tests.policy.build import load, only, rest
 

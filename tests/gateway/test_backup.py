@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect
 
-from nacre.gateway.cipher import Cipher
-from nacre.gateway.errors import SetupError
-from nacre.gateway.events.log import Limit
-from nacre.gateway.store import Store, backup, tables
-from nacre.gateway.store.database import Database, snapshot
-from nacre.gateway.store.schema import migrate
+from nacre._gateway.cipher import Cipher
+from nacre._gateway.errors import SetupError
+from nacre._gateway.events.log import Limit
+from nacre._gateway.store import Store, backup, tables
+from nacre._gateway.store.database import Database, snapshot
+from nacre._gateway.store.schema import migrate
 from tests.lab.postgres import sql
 from tests.lab.storage import add_provider, command, new_key, providers, settings
 

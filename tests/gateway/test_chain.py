@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from nacre.audit.event import Event, Flow
-from nacre.audit.ocsf import Records
-from nacre.gateway.events.chain import ROWS, Chains
-from nacre.gateway.events.intake import Intake
-from nacre.gateway.policies.history import History
-from nacre.gateway.store import Store
-from nacre.gateway.store.database import Database
+from nacre._audit.event import Event, Flow
+from nacre._audit.ocsf import Records
+from nacre._gateway.events.chain import ROWS, Chains
+from nacre._gateway.events.intake import Intake
+from nacre._gateway.policies.history import History
+from nacre._gateway.store import Store
+from nacre._gateway.store.database import Database
 from tests.lab.postgres import sql
 
 EVENT = Event(Flow("/usr/bin/curl", 7, "api.example", 443), "denied", "api", "GET", "https", "/x")

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from nacre.api import pb
-from nacre.gateway.config import Config
-from nacre.gateway.console import calls, logins, service, views
-from nacre.gateway.errors import Denied
-from nacre.gateway.rpc import Call, Caller
+from nacre._api import pb
+from nacre._gateway.config import Config
+from nacre._gateway.console import calls, logins, service, views
+from nacre._gateway.errors import Denied
+from nacre._gateway.rpc import Call, Caller
 from tests.lab import namespaces, need
 from tests.lab.gateway import eventually
 
@@ -308,6 +308,6 @@ def test_a_decision_goes_to_the_apis_handler_as_the_person_who_signed_in(monkeyp
 
 
 def test_a_gateway_loads_no_web_framework_until_the_console_is_opened():
-    code = "import sys, nacre.gateway.serve; print({'starlette', 'uvicorn'} & set(sys.modules))"
+    code = "import sys, nacre._gateway.serve; print({'starlette', 'uvicorn'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-I", "-c", code], text=True) == "set()\n"

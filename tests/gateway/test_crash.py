@@ -7,7 +7,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import Client, Sandbox
 from tests.lab import need
 from tests.lab.gateway import eventually

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from nacre.gateway.store.database import Database
+from nacre._gateway.store.database import Database
 
 
 def test_a_new_reader_does_not_spoil_a_write_that_has_begun(tmp_path):

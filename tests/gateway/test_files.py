@@ -6,8 +6,8 @@ import ssl
 import pytest
 import trustme
 
-from nacre.gateway.errors import SetupError
-from nacre.gateway.files import read_ca
+from nacre._gateway.errors import SetupError
+from nacre._gateway.files import read_ca
 
 
 def test_a_bundle_as_people_save_it_gives_its_certificates_alone(tmp_path):

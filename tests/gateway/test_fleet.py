@@ -3,8 +3,8 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from nacre.api import pb
-from nacre.gateway.sandboxes.fleet import _WAVE
+from nacre._api import pb
+from nacre._gateway.sandboxes.fleet import _WAVE
 from nacre.sdk import Client, Sandbox
 from tests.gateway.test_serve import serving
 from tests.lab import need

@@ -14,14 +14,14 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from nacre.gateway import keys
-from nacre.gateway.cipher import Cipher, load_cipher
-from nacre.gateway.errors import FailedPrecondition, SetupError
-from nacre.gateway.events.chain import Chains
-from nacre.gateway.store import Record, Store
-from nacre.gateway.store.config import Storage
-from nacre.gateway.store.database import Database
-from nacre.gateway.store.schema import migrate
+from nacre._gateway import keys
+from nacre._gateway.cipher import Cipher, load_cipher
+from nacre._gateway.errors import FailedPrecondition, SetupError
+from nacre._gateway.events.chain import Chains
+from nacre._gateway.store import Record, Store
+from nacre._gateway.store.config import Storage
+from nacre._gateway.store.database import Database
+from nacre._gateway.store.schema import migrate
 from tests.lab.postgres import sql
 from tests.lab.storage import add_provider, caller, command, new_key, settings
 

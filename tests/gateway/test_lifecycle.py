@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nacre.api import pb
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._sdk.errors import NacreError
 from tests.lab.gateway import eventually
 
 

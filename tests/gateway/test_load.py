@@ -4,7 +4,7 @@ import json
 import os
 import resource
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import Client, Sandbox
 from tests.lab.gateway import eventually
 

@@ -15,14 +15,14 @@ from typing import ClassVar
 
 import pytest
 
-from nacre.api import pb
-from nacre.gateway import storage
-from nacre.gateway.errors import SetupError
-from nacre.gateway.store import Record, Store
-from nacre.gateway.store import postgres as backend
-from nacre.gateway.store.config import Storage
-from nacre.gateway.store.database import Database, Unreachable
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._gateway import storage
+from nacre._gateway.errors import SetupError
+from nacre._gateway.store import Record, Store
+from nacre._gateway.store import postgres as backend
+from nacre._gateway.store.config import Storage
+from nacre._gateway.store.database import Database, Unreachable
+from nacre._sdk.errors import NacreError
 from tests.lab import need
 from tests.lab.gateway import eventually
 from tests.lab.postgres import PASSWORD, Postgres, sql

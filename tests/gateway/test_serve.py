@@ -18,10 +18,10 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
-from nacre.gateway.routes import ROUTES
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._api.methods import METHODS
+from nacre._gateway.routes import ROUTES
+from nacre._sdk.errors import NacreError
 from tests.lab import need
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "systemd"

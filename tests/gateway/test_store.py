@@ -13,14 +13,14 @@ from alembic.script import ScriptDirectory
 from msgspec.structs import replace
 from sqlalchemy import inspect
 
-from nacre.api import pb
-from nacre.gateway import errors, listing
-from nacre.gateway.cipher import Cipher
-from nacre.gateway.config import load_config
-from nacre.gateway.sandboxes.record import Phase, Status
-from nacre.gateway.sandboxes.restarts import after_exit
-from nacre.gateway.store import Record, Store, migrations, tables
-from nacre.gateway.store.database import Database, snapshot
+from nacre._api import pb
+from nacre._gateway import errors, listing
+from nacre._gateway.cipher import Cipher
+from nacre._gateway.config import load_config
+from nacre._gateway.sandboxes.record import Phase, Status
+from nacre._gateway.sandboxes.restarts import after_exit
+from nacre._gateway.store import Record, Store, migrations, tables
+from nacre._gateway.store.database import Database, snapshot
 from tests.lab.postgres import sql
 
 on_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)

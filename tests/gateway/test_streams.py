@@ -9,8 +9,8 @@ import tarfile
 
 import pytest
 
-from nacre.api import pb
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._sdk.errors import NacreError
 from tests.lab.gateway import eventually
 
 SCOPE = pb.WorkspaceSelector(workspace="default")

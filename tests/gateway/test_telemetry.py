@@ -14,10 +14,10 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2_grpc as logs_
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as traces_grpc
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
-from nacre.gateway.telemetry.stamp import MAX_PARTS, MAX_RESOURCES, Unfit, stamped
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._api.methods import METHODS
+from nacre._gateway.telemetry.stamp import MAX_PARTS, MAX_RESOURCES, Unfit, stamped
+from nacre._sdk.errors import NacreError
 from tests.lab import HttpServer, Reply, need
 from tests.lab.gateway import GatewayUser, eventually
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from nacre.images.cache import obtain
-from nacre.images.progress import Progress
+from nacre._images.cache import obtain
+from nacre._images.progress import Progress
 from tests.images.making import Registry
 
 

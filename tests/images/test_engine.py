@@ -6,9 +6,9 @@ import json
 
 import pytest
 
-from nacre.drivers.container import engine, images
-from nacre.drivers.spec import DriverError
-from nacre.images.progress import Progress
+from nacre._drivers.container import engine, images
+from nacre._drivers.spec import DriverError
+from nacre._images.progress import Progress
 from tests.images.making import LOGIN
 
 INDEX = "https://index.example/v1/"

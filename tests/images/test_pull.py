@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from nacre.images.image import ImageError, default_reference
-from nacre.images.names import parse_name
-from nacre.images.progress import Progress
+from nacre._images.image import ImageError, default_reference
+from nacre._images.names import parse_name
+from nacre._images.progress import Progress
 from tests.images.making import ARCHITECTURE, LOGIN, digest, entry, image, index, layer
 from tests.lab import Reply
 from tests.lab.gateway import eventually
@@ -214,7 +214,7 @@ def test_a_killed_pull_leaves_nothing_and_those_that_waited_share_one(cache, ser
 
     server = serve("slow.example", stand_in(manifest, blobs, stall))
     script = (
-        "import os, sys; from nacre.images.cache import *;"
+        "import os, sys; from nacre._images.cache import *;"
         "obtain('slow.example/app', sys.argv[1], os.environ, Progress(len))"
     )
     first = subprocess.Popen([sys.executable, "-c", script, cache.folder], env=cache.environ)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from nacre.images import unpack
-from nacre.images.cache import obtain_from_engine
-from nacre.images.image import ImageError
-from nacre.images.progress import Progress
+from nacre._images import unpack
+from nacre._images.cache import obtain_from_engine
+from nacre._images.image import ImageError
+from nacre._images.progress import Progress
 from tests.images.making import (
     descriptor,
     digest,

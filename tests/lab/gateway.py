@@ -11,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nacre.api import pb
-from nacre.api.local import gateway_folder
-from nacre.api.methods import METHODS
-from nacre.sdk.connection import Connection
+from nacre._api import pb
+from nacre._api.local import gateway_folder
+from nacre._api.methods import METHODS
+from nacre._sdk.connection import Connection
 from tests.lab.network import Lab
 from tests.lab.user import User
 

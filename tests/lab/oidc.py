@@ -24,7 +24,7 @@ import httpx
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from nacre.sdk.connection import Connection
+from nacre._sdk.connection import Connection
 from tests.lab.gateway import GatewayUser
 from tests.lab.network import Lab
 from tests.lab.tools import missing, need

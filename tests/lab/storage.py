@@ -6,8 +6,8 @@ from pathlib import Path
 
 import grpc
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
+from nacre._api import pb
+from nacre._api.methods import METHODS
 
 
 def new_key() -> str:

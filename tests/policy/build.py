@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nacre.policy.decide import Engine, Route
-from nacre.policy.identity import Caller
-from nacre.policy.load import parse_policy
-from nacre.policy.model import Origin, Policy, PolicyError
+from nacre._policy.decide import Engine, Route
+from nacre._policy.identity import Caller
+from nacre._policy.load import parse_policy
+from nacre._policy.model import Origin, Policy, PolicyError
 
 HOST = "api.example.org"
 CURL = Caller("/usr/bin/curl")

@@ -1,9 +1,9 @@
 import pytest
 
-from nacre.policy.compose import allow_rule, check_effective, default_policy, extend
-from nacre.policy.model import Origin, PathGrant, PolicyError
-from nacre.providers.catalog import find_profile
-from nacre.providers.profile import provider_rule
+from nacre._policy.compose import allow_rule, check_effective, default_policy, extend
+from nacre._policy.model import Origin, PathGrant, PolicyError
+from nacre._providers.catalog import find_profile
+from nacre._providers.profile import provider_rule
 from tests.policy.build import HOST, endpoint, load, network, only, rest, rule
 
 GITHUB = "api.github.com"

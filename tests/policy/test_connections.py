@@ -2,10 +2,10 @@
 
 import pytest
 
-from nacre.policy.compose import default_policy
-from nacre.policy.decide import Engine
-from nacre.policy.hosts import HOST_ALIASES
-from nacre.policy.load import parse_unvalidated
+from nacre._policy.compose import default_policy
+from nacre._policy.decide import Engine
+from nacre._policy.hosts import HOST_ALIASES
+from nacre._policy.load import parse_unvalidated
 from tests.policy.build import (
     CURL,
     HOST,

@@ -5,12 +5,12 @@ import re
 import pytest
 import yaml
 
-from nacre.policy.barred import Barred
-from nacre.policy.compose import allow_rule, check_effective, default_policy, extend
-from nacre.policy.decide import Engine, Route
-from nacre.policy.identity import Caller
-from nacre.providers.catalog import find_profile
-from nacre.providers.profile import provider_rule
+from nacre._policy.barred import Barred
+from nacre._policy.compose import allow_rule, check_effective, default_policy, extend
+from nacre._policy.decide import Engine, Route
+from nacre._policy.identity import Caller
+from nacre._providers.catalog import find_profile
+from nacre._providers.profile import provider_rule
 from tests.policy.build import (
     CURL,
     HOST,

@@ -1,9 +1,9 @@
 import pytest
 
-from nacre.policy.compose import allow_rule, default_policy, extend
-from nacre.policy.dump import dump_policy
-from nacre.policy.load import load_policy
-from nacre.policy.model import Origin, PathGrant
+from nacre._policy.compose import allow_rule, default_policy, extend
+from nacre._policy.dump import dump_policy
+from nacre._policy.load import load_policy
+from nacre._policy.model import Origin, PathGrant
 from tests.policy.build import EVERY_FIELD, load, meaning
 from tests.samples import samples
 

@@ -3,13 +3,13 @@ import random
 
 import pytest
 
-from nacre.policy.decide import Engine, Route
-from nacre.policy.dump import dump_policy
-from nacre.policy.edit import ORIGIN, Editor, Target
-from nacre.policy.identity import Caller
-from nacre.policy.live import fingerprint, fixed_differences, parse_revision
-from nacre.policy.load import parse_policy, parse_unvalidated
-from nacre.policy.model import Matcher, PolicyError
+from nacre._policy.decide import Engine, Route
+from nacre._policy.dump import dump_policy
+from nacre._policy.edit import ORIGIN, Editor, Target
+from nacre._policy.identity import Caller
+from nacre._policy.live import fingerprint, fixed_differences, parse_revision
+from nacre._policy.load import parse_policy, parse_unvalidated
+from nacre._policy.model import Matcher, PolicyError
 from tests.policy.build import (
     EVERY_FIELD,
     HOST,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nacre.policy.load import parse_unvalidated
+from nacre._policy.load import parse_unvalidated
 from tests.policy.build import (
     HOST,
     PYTHON,

@@ -6,9 +6,9 @@ import os
 import pytest
 import yaml
 
-from nacre.policy.document import parse_document
-from nacre.policy.load import load_policy
-from nacre.policy.model import PolicyError
+from nacre._policy.document import parse_document
+from nacre._policy.load import load_policy
+from nacre._policy.model import PolicyError
 from tests.policy.build import allow, errors, load, only, rest, text
 
 POLICY = """\

@@ -1,8 +1,8 @@
 import pytest
 
-from nacre.policy import automaton, globs
-from nacre.policy.automaton import GlobSet, overlap
-from nacre.policy.grammar import EVERYTHING, PATH, GlobError, parse
+from nacre._policy import automaton, globs
+from nacre._policy.automaton import GlobSet, overlap
+from nacre._policy.grammar import EVERYTHING, PATH, GlobError, parse
 
 
 def matching(glob, texts):

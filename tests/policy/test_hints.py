@@ -7,8 +7,8 @@ import typing
 import msgspec
 import pytest
 
-from nacre import hints
-from nacre.policy.model import Origin
+from nacre import _hints
+from nacre._policy.model import Origin
 
 
 def define(base):
@@ -55,11 +55,11 @@ def outcome(action, kind):
     ],
 )
 def test_they_behave_alike(action):
-    assert outcome(action, define(hints.NamedTuple)) == outcome(action, define(typing.NamedTuple))
+    assert outcome(action, define(_hints.NamedTuple)) == outcome(action, define(typing.NamedTuple))
 
 
 def test_they_have_all_of_the_standard_ones_names():
-    ours, theirs = (set(dir(define(module.NamedTuple))) for module in (hints, typing))
+    ours, theirs = (set(dir(define(module.NamedTuple))) for module in (_hints, typing))
 
     assert {name for name in theirs - ours if not name.startswith("__")} == set()
 

@@ -1,9 +1,9 @@
 import pytest
 
-from nacre.policy import identity
-from nacre.policy.compose import allow_rule, default_policy, extend
-from nacre.policy.decide import Engine, Route
-from nacre.policy.identity import Caller, Pins, Program
+from nacre._policy import identity
+from nacre._policy.compose import allow_rule, default_policy, extend
+from nacre._policy.decide import Engine, Route
+from nacre._policy.identity import Caller, Pins, Program
 from tests.policy.build import CURL, HOST, PYTHON, connect, connects, endpoint, network, only, rule
 
 SHELL = Program("/usr/bin/bash", "b1")

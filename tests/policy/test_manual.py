@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from nacre.policy import globs
-from nacre.policy.automaton import GlobSet
+from nacre._policy import globs
+from nacre._policy.automaton import GlobSet
 from tests.policy.build import connect, forwarded, warnings
 
 MANUAL = (Path(__file__).parents[2] / "docs/policy.md").read_text()

@@ -5,11 +5,11 @@ from itertools import product
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nacre.policy.automaton import GlobSet, overlap
-from nacre.policy.dump import dump_policy
-from nacre.policy.globs import escape, path_glob
-from nacre.policy.model import PolicyError
-from nacre.policy.target import TargetError, canonical_target, fits_canonical_path
+from nacre._policy.automaton import GlobSet, overlap
+from nacre._policy.dump import dump_policy
+from nacre._policy.globs import escape, path_glob
+from nacre._policy.model import PolicyError
+from nacre._policy.target import TargetError, canonical_target, fits_canonical_path
 from tests.policy.build import (
     EVERY_FIELD,
     allow,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nacre.policy.load import load_policy, parse_unvalidated
-from nacre.policy.model import PolicyError
-from nacre.providers.load import load_profile
+from nacre._policy.load import load_policy, parse_unvalidated
+from nacre._policy.model import PolicyError
+from nacre._providers.load import load_profile
 from tests.policy.build import load
 from tests.samples import samples
 

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from nacre.policy.target import TargetError, canonical_target, parse_query
+from nacre._policy.target import TargetError, canonical_target, parse_query
 
 
 @pytest.mark.parametrize(

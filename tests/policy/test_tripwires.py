@@ -2,11 +2,11 @@
 
 import pytest
 
-from nacre.api.policies import policy_message
-from nacre.policy.dump import dump_policy
-from nacre.policy.live import fingerprint, fixed_differences, fixed_sections
-from nacre.policy.model import Burst, PolicyError, Quarantine
-from nacre.policy.tripwires import Denied, destination_trip
+from nacre._api.policies import policy_message
+from nacre._policy.dump import dump_policy
+from nacre._policy.live import fingerprint, fixed_differences, fixed_sections
+from nacre._policy.model import Burst, PolicyError, Quarantine
+from nacre._policy.tripwires import Denied, destination_trip
 from tests.policy.build import allow, connect, endpoint, errors, judge, load, only, rest, warnings
 
 EMPTY = {"version": 1}

@@ -3,18 +3,18 @@
 from functools import cache
 from types import SimpleNamespace
 
-from nacre.audit.event import Flow
-from nacre.policy.decide import Denial, Engine
-from nacre.policy.identity import Caller
-from nacre.policy.load import parse_unvalidated
-from nacre.prover.compare import compare
-from nacre.prover.subject import subject
-from nacre.providers.keys import discover_keys
-from nacre.supervisor.message import Request
-from nacre.supervisor.pipeline import Pipeline
-from nacre.supervisor.refusal import Refusal
-from nacre.supervisor.settings import Settings
-from nacre.supervisor.websocket import WebSocket
+from nacre._audit.event import Flow
+from nacre._policy.decide import Denial, Engine
+from nacre._policy.identity import Caller
+from nacre._policy.load import parse_unvalidated
+from nacre._prover.compare import compare
+from nacre._prover.subject import subject
+from nacre._providers.keys import discover_keys
+from nacre._supervisor.message import Request
+from nacre._supervisor.pipeline import Pipeline
+from nacre._supervisor.refusal import Refusal
+from nacre._supervisor.settings import Settings
+from nacre._supervisor.websocket import WebSocket
 from tests.policy.build import text
 
 WITHIN, EXCEEDS = "within_boundary", "exceeds_boundary"

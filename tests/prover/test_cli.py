@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from nacre.cli.prover import configure_check
+from nacre._cli.prover import configure_check
 from tests.policy.build import allow, only, rest, text
 from tests.samples import samples
 
@@ -111,21 +111,21 @@ def test_a_time_out_and_an_interrupt_are_inconclusive(folder, capsys):
     assert (done.returncode, json.loads(done.stdout)["reason_code"]) == (3, "solver_timeout")
 
     script = f"""if True:
-        import os, signal, threading, nacre.prover.compare, nacre.cli.prover
+        import os, signal, threading, nacre._prover.compare, nacre._cli.prover
         def search(*args, **options):
             signal.pthread_kill(threading.main_thread().ident, {signal.SIGINT})
             threading.Event().wait()
-        nacre.prover.compare.compare = search
+        nacre._prover.compare.compare = search
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        nacre.cli.prover.main()"""
+        nacre._cli.prover.main()"""
     done = run(folder, *CHECK, "-o", "json", program=(sys.executable, "-c", script))
     assert (done.returncode, json.loads(done.stdout)["reason_code"]) == (130, "cancelled")
 
 
 def test_a_search_that_overruns_is_not_waited_for(folder, capsys, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr("nacre.prover.compare.compare", lambda *_, **__: released.wait())
-    monkeypatch.setattr("nacre.prover.budget.GRACE", 0)
+    monkeypatch.setattr("nacre._prover.compare.compare", lambda *_, **__: released.wait())
+    monkeypatch.setattr("nacre._prover.budget.GRACE", 0)
     monkeypatch.chdir(folder)
     status, out, _ = in_process(capsys, *CHECK[1:], "--timeout", "1ms")
     released.set()
@@ -133,12 +133,12 @@ def test_a_search_that_overruns_is_not_waited_for(folder, capsys, monkeypatch):
 
 
 def test_it_imports_nothing_that_needs_linux(folder):
-    banned = "fcntl grp pwd resource termios uvloop aiofastnet nacre.channel nacre.drivers "
-    banned += "nacre.runner nacre.sandbox nacre.supervisor nacre.workspace"
+    banned = "fcntl grp pwd resource termios uvloop aiofastnet nacre._channel nacre._drivers "
+    banned += "nacre._runner nacre._sandbox nacre._supervisor nacre._workspace"
     script = f"""if True:
         import sys
         sys.modules.update(dict.fromkeys({banned.split()}))
-        from nacre.cli.prover import main
+        from nacre._cli.prover import main
         main()"""
     flags = "--provider", "github", "--provider", "npm"
     config = "--provider-config", "npm.url=https://packages.example.org"

@@ -2,9 +2,9 @@
 
 import re
 
-from nacre.policy import model
-from nacre.prover import coverage
-from nacre.prover.compare import compare
+from nacre._policy import model
+from nacre._prover import coverage
+from nacre._prover.compare import compare
 from tests.policy.build import EVERY_FIELD
 from tests.prover.sides import EXCEEDS, WITHIN, side
 

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from nacre.prover import isolated
-from nacre.prover.compare import compare
-from nacre.prover.isolated import check_boundary, check_risks
-from nacre.prover.risk import assess
-from nacre.providers.catalog import find_profile
+from nacre._prover import isolated
+from nacre._prover.compare import compare
+from nacre._prover.isolated import check_boundary, check_risks
+from nacre._prover.risk import assess
+from nacre._providers.catalog import find_profile
 from tests.policy.build import EVERY_FIELD, allow, only, rest
 from tests.prover.sides import EXCEEDS, WITHIN, side
 
@@ -65,7 +65,7 @@ def test_the_answers_are_those_of_the_checks_themselves():
 
 
 def test_the_caller_does_not_load_z3():
-    script = "import sys, nacre.prover.isolated, nacre.prover.risk; sys.exit('z3' in sys.modules)"
+    script = "import sys, nacre._prover.isolated, nacre._prover.risk; sys.exit('z3' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
@@ -78,8 +78,8 @@ def test_a_blow_up_is_inconclusive_and_a_risk():
 
 
 def test_the_kernel_holds_the_memory_cap_if_the_count_does_not(monkeypatch):
-    careless = "import nacre.prover.budget as b; b._BYTES_PER_ENTRY = 1; "
-    small = "import nacre.prover.isolated as i; i._BASE_MIB = 48; "
+    careless = "import nacre._prover.budget as b; b._BYTES_PER_ENTRY = 1; "
+    small = "import nacre._prover.isolated as i; i._BASE_MIB = 48; "
     monkeypatch.setattr(isolated, "_ENTRY", careless + small + isolated._ENTRY)
     answer = asyncio.run(check_boundary(BLOW_UP, FULL, timeout=100, memory_mib=8))
     assert codes(answer) == ("inconclusive", ["resource_limit"])

@@ -7,10 +7,10 @@ from itertools import combinations
 import pytest
 import z3
 
-from nacre.prover.budget import Budget
-from nacre.prover.compare import compare
-from nacre.prover.findings import GiveUp
-from nacre.prover.logic import Logic
+from nacre._prover.budget import Budget
+from nacre._prover.compare import compare
+from nacre._prover.findings import GiveUp
+from nacre._prover.logic import Logic
 from tests.policy.build import allow, endpoint, network, only, rest, rule
 from tests.prover.sides import EXCEEDS, WITHIN, side
 

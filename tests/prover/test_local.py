@@ -2,7 +2,7 @@
 
 import pytest
 
-from nacre.prover.findings import FileAccess
+from nacre._prover.findings import FileAccess
 from tests.prover.sides import EXCEEDS, WITHIN, check
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from nacre.policy.compose import allow_rule, extend
-from nacre.prover import replay
-from nacre.prover.compare import compare
-from nacre.prover.output import one_per_rule
-from nacre.prover.subject import subject
+from nacre._policy.compose import allow_rule, extend
+from nacre._prover import replay
+from nacre._prover.compare import compare
+from nacre._prover.output import one_per_rule
+from nacre._prover.subject import subject
 from tests.policy.build import CURL, PYTHON, allow, endpoint, line_of, network, only, rest, rule
 from tests.prover.sides import EXCEEDS, WITHIN, check, side
 

@@ -2,12 +2,12 @@ import contextlib
 
 import pytest
 
-from nacre.policy.model import PolicyError
-from nacre.prover.compare import compare
-from nacre.prover.findings import FileAccess
-from nacre.prover.subject import load_profiles, load_subject, subject
-from nacre.providers.catalog import builtin_ids, find_profile
-from nacre.providers.profile import HomeFile, Setting, Setup
+from nacre._policy.model import PolicyError
+from nacre._prover.compare import compare
+from nacre._prover.findings import FileAccess
+from nacre._prover.subject import load_profiles, load_subject, subject
+from nacre._providers.catalog import builtin_ids, find_profile
+from nacre._providers.profile import HomeFile, Setting, Setup
 from tests.policy.build import endpoint, only, rest, text
 from tests.prover.sides import EXCEEDS, WITHIN, check, side
 

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from nacre.policy.automaton import GlobSet
-from nacre.policy.globs import path_glob
-from nacre.policy.target import TargetError, canonical_target
-from nacre.prover import languages
-from nacre.prover.budget import Budget
-from nacre.prover.classes import classes
-from nacre.prover.risk import assess
+from nacre._policy.automaton import GlobSet
+from nacre._policy.globs import path_glob
+from nacre._policy.target import TargetError, canonical_target
+from nacre._prover import languages
+from nacre._prover.budget import Budget
+from nacre._prover.classes import classes
+from nacre._prover.risk import assess
 from tests.prover.sides import EXCEEDS, WITHIN, Oracle, check, side
 from tests.prover.worlds import WORLDS, pair
 
@@ -73,9 +73,9 @@ DENIES += ["@/d", "@/d/k", "@/*/a", "@/**/a", "@/w/k", "@/?/k/*.pem"]
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the finder of denied files is a run's")
 def test_no_file_shows_that_the_boundary_would_hide(tmp_path):
-    from nacre.workspace.deny import hide_denied
-    from nacre.workspace.paths import within_any
-    from nacre.workspace.view import Mount, View
+    from nacre._workspace.deny import hide_denied
+    from nacre._workspace.paths import within_any
+    from nacre._workspace.view import Mount, View
 
     root, verdicts = str(tmp_path), Counter()
     for name in FILES:
@@ -118,7 +118,7 @@ def test_no_file_shows_that_the_boundary_would_hide(tmp_path):
 
 
 def accepts(language, text):
-    from nacre.prover.classes import ascii_mask
+    from nacre._prover.classes import ascii_mask
 
     state = 0
     for char in text:

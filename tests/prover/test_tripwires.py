@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from nacre.authoring.diff import diff
-from nacre.policy.model import Burst, Quarantine
-from nacre.policy.tripwires import Denied
-from nacre.prover import local, output
+from nacre._authoring.diff import diff
+from nacre._policy.model import Burst, Quarantine
+from nacre._policy.tripwires import Denied
+from nacre._prover import local, output
 from tests.policy.test_tripwires import ALL, EMPTY, wired
 from tests.prover.sides import check, side
 

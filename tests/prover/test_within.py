@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nacre.policy.model import PolicyError
+from nacre._policy.model import PolicyError
 from tests.policy.build import endpoint, only, text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a run needs Linux")
@@ -13,9 +13,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a run needs Lin
 @pytest.fixture
 def refusal(tmp_path):
     """What `prove_within` says of a run, or nothing."""
-    from nacre.runner.compose import compose
-    from nacre.runner.options import Options
-    from nacre.runner.within import prove_within
+    from nacre._runner.compose import compose
+    from nacre._runner.options import Options
+    from nacre._runner.within import prove_within
 
     for name in ("home", "work", "data/inner", "secret"):
         (tmp_path / name).mkdir(parents=True)

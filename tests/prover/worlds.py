@@ -6,9 +6,9 @@ from itertools import combinations, product
 from random import Random
 from urllib.parse import urlencode
 
-from nacre.policy.model import Origin
-from nacre.prover.findings import Action
-from nacre.providers.profile import Credential, Profile
+from nacre._policy.model import Origin
+from nacre._prover.findings import Action
+from nacre._providers.profile import Credential, Profile
 from tests.policy.build import HOST, present
 from tests.prover.sides import side
 

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from nacre.policy.compose import default_policy, extend
-from nacre.policy.decide import Engine, Route
-from nacre.policy.identity import Caller
-from nacre.policy.model import PolicyError
-from nacre.providers.catalog import BUILTIN_FOLDER, builtin_ids, find_profile
-from nacre.providers.load import load_profile, parse_profile
-from nacre.providers.profile import provider_rule
+from nacre._policy.compose import default_policy, extend
+from nacre._policy.decide import Engine, Route
+from nacre._policy.identity import Caller
+from nacre._policy.model import PolicyError
+from nacre._providers.catalog import BUILTIN_FOLDER, builtin_ids, find_profile
+from nacre._providers.load import load_profile, parse_profile
+from nacre._providers.profile import provider_rule
 from tests.policy.build import (
     CURL,
     HOST,

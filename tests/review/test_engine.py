@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from nacre.review import baseline, scan
-from nacre.review.apply import apply
-from nacre.review.layer import Layer
-from nacre.review.risks import flags
-from nacre.review.tree import ReviewError
-from nacre.workspace.places import Places
+from nacre._review import baseline, scan
+from nacre._review.apply import apply
+from nacre._review.layer import Layer
+from nacre._review.risks import flags
+from nacre._review.tree import ReviewError
+from nacre._workspace.places import Places
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from nacre.review import hunks
+from nacre._review import hunks
 from tests.lab import need
 
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import yaml
 
-from nacre.channel.link import Link
-from nacre.gateway.runtime import Command, Host, Plan, Provider, Runtime
-from nacre.policy.compose import default_policy
-from nacre.policy.load import parse_policy
-from nacre.providers.load import parse_profile
+from nacre._channel.link import Link
+from nacre._gateway.runtime import Command, Host, Plan, Provider, Runtime
+from nacre._policy.compose import default_policy
+from nacre._policy.load import parse_policy
+from nacre._providers.load import parse_profile
 
 KEY = b"made-up key of thirty-two bytes."
 IDLE = ("sleep", "600")

@@ -8,10 +8,10 @@ from importlib.resources import files
 
 import pytest
 
-from nacre.gateway.advisor.rules import submitted
-from nacre.gateway.runtime import Host
-from nacre.supervisor import advisor
-from nacre.supervisor.advisor import BURST, MAX_OPEN
+from nacre._gateway.advisor.rules import submitted
+from nacre._gateway.runtime import Host
+from nacre._supervisor import advisor
+from nacre._supervisor.advisor import BURST, MAX_OPEN
 from tests.lab import Reply
 from tests.lab.inside import rest, rule
 from tests.runtime.driving import plan, policy, provider, run, say, until
@@ -283,7 +283,7 @@ async def test_the_guide_is_there_while_the_advisor_is_on(runtime, work, first):
 
 
 def test_the_guides_examples_are_accepted():
-    guide = (files("nacre.gateway.runtime") / "guide.md").read_text()
+    guide = (files("nacre._gateway.runtime") / "guide.md").read_text()
     proposal = json.loads(re.search(r"(?s)```json(.*?)```", guide)[1])
     assert submitted(json.dumps(proposal))[1]
     [endpoint] = proposal["operations"][0]["addRule"]["rule"]["endpoints"]

@@ -13,8 +13,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 from websockets.sync.server import serve as serve_websockets
 
-from nacre.gateway.runtime import Command
-from nacre.policy.model import PolicyError
+from nacre._gateway.runtime import Command
+from nacre._policy.model import PolicyError
 from tests.lab import Reply, echo
 from tests.lab.inside import rest, rule
 from tests.runtime.driving import plan, provider, read_until, say

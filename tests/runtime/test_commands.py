@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from nacre.channel.link import Link, connect_to
-from nacre.channel.message import ChannelError
-from nacre.gateway.runtime import Command, Refused
+from nacre._channel.link import Link, connect_to
+from nacre._channel.message import ChannelError
+from nacre._gateway.runtime import Command, Refused
 from tests.runtime.driving import finish, plan, read_until, run, say
 
 SLEEPERS = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o 'sleep 70[0-9]' | sort"

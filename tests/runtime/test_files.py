@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from nacre.channel.archive import ArchiveError, pack, unpack
-from nacre.gateway.runtime import Host, Refused, SandboxError
+from nacre._channel.archive import ArchiveError, pack, unpack
+from nacre._gateway.runtime import Host, Refused, SandboxError
 from tests.runtime.driving import plan, run, say, state_of
 
 

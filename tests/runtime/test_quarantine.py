@@ -11,8 +11,8 @@ import tarfile
 import h2.connection
 import pytest
 
-from nacre.audit.line import line
-from nacre.gateway.runtime import Command, Refused
+from nacre._audit.line import line
+from nacre._gateway.runtime import Command, Refused
 from tests.lab.inside import rest, rule
 from tests.runtime.driving import (
     Dialler,

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from nacre.audit.event import Event, Flow
-from nacre.channel.link import Link, connect_to
-from nacre.channel.message import ChannelError
-from nacre.drivers.native.cgroups import cgroup_of
-from nacre.gateway.runtime import launch
-from nacre.supervisor import outbox
-from nacre.supervisor.orders import DIALECT
+from nacre._audit.event import Event, Flow
+from nacre._channel.link import Link, connect_to
+from nacre._channel.message import ChannelError
+from nacre._drivers.native.cgroups import cgroup_of
+from nacre._gateway.runtime import launch
+from nacre._supervisor import outbox
+from nacre._supervisor.orders import DIALECT
 from tests.lab import need
 from tests.lab.inside import rest, rule
 from tests.runtime import driving
@@ -145,7 +145,7 @@ async def test_a_start_can_be_cancelled_at_each_step(harness, runtime, monkeypat
         if (left := left - 1) == 0:
             starting.cancel()
 
-    monkeypatch.setattr("nacre.gateway.runtime.children.RESTOCK_SECONDS", 3600)
+    monkeypatch.setattr("nacre._gateway.runtime.children.RESTOCK_SECONDS", 3600)
     await (await runtime.start(plan())).stop()  # takes the spare processes
     monkeypatch.setattr(Link, "send", count)
     monkeypatch.setattr(Link, "next", after_a_turn)

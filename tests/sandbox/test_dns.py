@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nacre.sandbox import dns
+from nacre._sandbox import dns
 
 A, TXT, AAAA = 1, 16, 28
 NO_ERROR, FORMAT_ERROR, SERVER_FAILURE, NO_SUCH_NAME = range(4)

@@ -13,8 +13,8 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("seccomp is Linux's", allow_module_level=True)
 
-from nacre.sandbox.linux import ARCHITECTURES, MACHINE, numbers
-from nacre.sandbox.seccomp import assemble
+from nacre._sandbox.linux import ARCHITECTURES, MACHINE, numbers
+from nacre._sandbox.seccomp import assemble
 
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7, "i386": 0x40000003}
 ACTIONS = {0x7FFF0000: "allow", 0x7FC00000: "notify", 0x80000000: "kill"}

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nacre.sdk import Client, NacreError, Output, Result, Sandbox, process
+from nacre._sdk import process
+from nacre.sdk import Client, NacreError, Output, Result, Sandbox
 
 
 def test_a_command_gives_its_output_and_its_code(box):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from nacre.api import pb
-from nacre.sdk import Client, NacreError, registry
-from nacre.sdk.connection import Connection
+from nacre._api import pb
+from nacre._sdk import registry
+from nacre._sdk.connection import Connection
+from nacre.sdk import Client, NacreError
 from tests.lab.gateway import GatewayUser
 
 

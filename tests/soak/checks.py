@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import NacreError
 from tests.soak import machine
 from tests.soak.model import OPEN, SECRET, Broken

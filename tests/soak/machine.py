@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
-from nacre.drivers.native.cgroups import cgroup_of
+from nacre._drivers.native.cgroups import cgroup_of
 
 _FILE_SIZE = resource.getrlimit(resource.RLIMIT_FSIZE)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nacre.supervisor.company import find_proxy
+from nacre._supervisor.company import find_proxy
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nacre.channel.local import Channel
-from nacre.channel.message import ChannelError
-from nacre.policy.compose import allow_rule, default_policy, extend
-from nacre.supervisor import gate
-from nacre.supervisor.settings import Settings
+from nacre._channel.local import Channel
+from nacre._channel.message import ChannelError
+from nacre._policy.compose import allow_rule, default_policy, extend
+from nacre._supervisor import gate
+from nacre._supervisor.settings import Settings
 
 CONNECT = {"id": 1, "pid": 2, "host": "a.example", "port": 443, "paths": ["/x"], "hashes": ["0"]}
 

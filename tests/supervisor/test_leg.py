@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from nacre.supervisor.leg import Leg
+from nacre._supervisor.leg import Leg
 
 HOST = "leg.example"
 LARGEST_DELIVERY = 256 << 10  # the TLS library reads a little more than this at once

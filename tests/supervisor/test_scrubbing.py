@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nacre.providers.scrub import in_order
-from nacre.supervisor.decoding import PIECE_BYTES, DecodingError
-from nacre.supervisor.message import Reply
-from nacre.supervisor.replies import filter_reply
+from nacre._providers.scrub import in_order
+from nacre._supervisor.decoding import PIECE_BYTES, DecodingError
+from nacre._supervisor.message import Reply
+from nacre._supervisor.replies import filter_reply
 
 SECRETS = (b"abcabcab1", b"cab2cab2c")
 FORMS = in_order((secret, b"<key>") for secret in SECRETS)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from nacre.workspace.gitconfig import inner_files
+from nacre._workspace.gitconfig import inner_files
 from tests.lab import need
 
 WORK = "[user]\nname = At Work\n"

@@ -4,8 +4,8 @@ import contextlib
 
 import grpc
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
+from nacre._api import pb
+from nacre._api.methods import METHODS
 from tests.lab.oidc import ADMIN, USER, TeamGateway
 
 ALL = "openshell:all"

@@ -5,7 +5,7 @@ The rows are made in order, in the workspace `red`. What one makes, a later one 
 
 from typing import NamedTuple
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.gateway.access.office import POLICY, provider
 
 # The least that a row needs. Each includes those before it.

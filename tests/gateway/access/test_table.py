@@ -9,12 +9,12 @@ import httpx
 import pytest
 from openshell._proto import openshell_pb2, options_pb2
 
-from nacre.api.methods import METHODS
-from nacre.channel.link import connect_to, listen_at
-from nacre.channel.local import Channel
-from nacre.channel.message import ChannelError
-from nacre.gateway.access.guard import guarded
-from nacre.gateway.console.team import TeamSite
+from nacre._api.methods import METHODS
+from nacre._channel.link import connect_to, listen_at
+from nacre._channel.local import Channel
+from nacre._channel.message import ChannelError
+from nacre._gateway.access.guard import guarded
+from nacre._gateway.console.team import TeamSite
 from tests.gateway.access.rows import (
     ADMIN,
     ANYONE,

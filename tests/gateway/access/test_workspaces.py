@@ -10,16 +10,16 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from nacre.api import pb
-from nacre.gateway.access import denials
-from nacre.gateway.access.workspaces import Workspace, Workspaces
-from nacre.gateway.config import Config
-from nacre.gateway.errors import Denied, FailedPrecondition
-from nacre.gateway.rpc import Caller
-from nacre.gateway.sandboxes.streams import sent
-from nacre.gateway.store import Store
-from nacre.gateway.store.database import Database
-from nacre.gateway.templates import Template
+from nacre._api import pb
+from nacre._gateway.access import denials
+from nacre._gateway.access.workspaces import Workspace, Workspaces
+from nacre._gateway.config import Config
+from nacre._gateway.errors import Denied, FailedPrecondition
+from nacre._gateway.rpc import Caller
+from nacre._gateway.sandboxes.streams import sent
+from nacre._gateway.store import Store
+from nacre._gateway.store.database import Database
+from nacre._gateway.templates import Template
 from tests.gateway.access.office import POLICY, Person, provider
 from tests.lab.gateway import eventually
 from tests.ocsf_schema import faults

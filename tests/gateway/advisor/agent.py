@@ -2,7 +2,7 @@
 
 import json
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.lab import need
 from tests.lab.gateway import eventually
 

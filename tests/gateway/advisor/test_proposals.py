@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import Client, NacreError
 from tests.gateway.advisor.agent import CURL, POLICY, Agent, rule, submission
 from tests.lab.gateway import eventually

@@ -6,17 +6,17 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from nacre.gateway.advisor import rules
-from nacre.gateway.errors import Invalid
-from nacre.policy import addresses
-from nacre.policy.compose import check_effective, extend
-from nacre.policy.decide import Engine
-from nacre.policy.identity import Caller
-from nacre.policy.learning import is_public
-from nacre.policy.live import bare
-from nacre.policy.load import parse_policy
-from nacre.prover.subject import subject
-from nacre.providers.catalog import builtin_ids, find_profile
+from nacre._gateway.advisor import rules
+from nacre._gateway.errors import Invalid
+from nacre._policy import addresses
+from nacre._policy.compose import check_effective, extend
+from nacre._policy.decide import Engine
+from nacre._policy.identity import Caller
+from nacre._policy.learning import is_public
+from nacre._policy.live import bare
+from nacre._policy.load import parse_policy
+from nacre._prover.subject import subject
+from nacre._providers.catalog import builtin_ids, find_profile
 from tests.gateway.advisor.agent import CURL, POLICY, rule, submission
 
 CURRENT = subject(parse_policy(POLICY, "policy.yaml")[0])

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from nacre.cli import dispatch
+from nacre._cli import dispatch
 from tests.e2e.test_terminal import Screen
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import Client, NacreError
 from tests.gateway.commands.limits import CURL, create, policy, profile, provider, reaches, state
 from tests.lab.gateway import eventually

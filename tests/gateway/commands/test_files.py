@@ -7,9 +7,9 @@ import tarfile
 
 import pytest
 
-from nacre.channel.archive import ArchiveError
-from nacre.cli.output import Failure
-from nacre.cli.sandbox_files import place
+from nacre._channel.archive import ArchiveError
+from nacre._cli.output import Failure
+from nacre._cli.sandbox_files import place
 from tests.e2e.inside import write
 from tests.lab import need
 

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from nacre.cli import forwards
+from nacre._cli import forwards
 from tests.e2e.inside import PATIENCE, python
 
 # Answers each connection, when that has ended its side, with what it sent in capitals.

@@ -7,11 +7,11 @@ import tarfile
 import pytest
 import yaml
 
-from nacre.api import pb
-from nacre.gateway.config import load_config
-from nacre.gateway.errors import SetupError
+from nacre._api import pb
+from nacre._gateway.config import load_config
+from nacre._gateway.errors import SetupError
+from nacre._sdk.local import is_listening
 from nacre.sdk import Client, NacreError, Sandbox
-from nacre.sdk.local import is_listening
 from tests.e2e.test_gpu import DEVICES, PROBE
 from tests.gateway.commands.limits import create, policy
 from tests.images.making import Registry, built, entry, folder, image, layer, link, saved

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.lab import need
 from tests.lab.gateway import eventually
 from tests.lab.postgres import database_of, sql

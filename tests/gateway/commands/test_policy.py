@@ -9,10 +9,10 @@ import threading
 import pytest
 import yaml
 
-from nacre.api import pb
-from nacre.api.policies import policy_message
-from nacre.policy.live import parse_revision
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._api.policies import policy_message
+from nacre._policy.live import parse_revision
+from nacre._sdk.errors import NacreError
 from tests.e2e.inside import write
 from tests.lab import Reply, need
 from tests.lab.gateway import eventually

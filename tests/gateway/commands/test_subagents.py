@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from nacre.gateway.sandboxes.family import MAX_DEPTH
+from nacre._gateway.sandboxes.family import MAX_DEPTH
 from tests.gateway.commands.limits import create, policy, profile, provider, reaches, state
 
 

@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 
-from nacre.cli import output
-from nacre.cli.session import DetachKeys
+from nacre._cli import output
+from nacre._cli.session import DetachKeys
 
 HOSTILE = "a\x1b]0;title\x07\nb\u202e\x9b"
 
@@ -133,7 +133,7 @@ def test_the_detach_keys_are_found_across_reads_and_a_lone_ctrl_p_is_passed_on()
 def test_run_loads_nothing_of_the_gateways(gateway):
     result = gateway.run("--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert result.returncode == 0
-    assert "nacre.runner" in result.stderr
+    assert "nacre._runner" in result.stderr
     assert not [name for name in ("grpc", "protobuf", "nacre.sdk") if name in result.stderr]
 
 

@@ -7,7 +7,7 @@ import socket
 import grpc
 import pytest
 
-from nacre.gateway.interceptors.bindings import INTERCEPTABLE
+from nacre._gateway.interceptors.bindings import INTERCEPTABLE
 from nacre.sdk import NacreError
 from tests.gateway.commands.conftest import cli  # noqa: F401
 from tests.gateway.interceptors.service import PHASES, Service, binding, manifest

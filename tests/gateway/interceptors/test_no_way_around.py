@@ -7,10 +7,10 @@ import yaml
 from google.protobuf.json_format import ParseDict
 from openshell._proto import openshell_pb2
 
-from nacre.api import pb
-from nacre.gateway.access.table import ROWS
-from nacre.gateway.interceptors.bindings import INTERCEPTABLE
-from nacre.gateway.interceptors.forms import FACT, FORMS
+from nacre._api import pb
+from nacre._gateway.access.table import ROWS
+from nacre._gateway.interceptors.bindings import INTERCEPTABLE
+from nacre._gateway.interceptors.forms import FACT, FORMS
 from tests.gateway.advisor.agent import Agent, rule, submission
 from tests.gateway.commands.limits import CURL, create, policy, profile
 from tests.gateway.interceptors.conftest import refused

@@ -7,7 +7,7 @@ import jwt
 import pytest
 import yaml
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.gateway.commands.limits import CURL, create, policy, profile
 from tests.gateway.interceptors.conftest import last_event, refused
 from tests.gateway.interceptors.service import CONTRACT, patch, patches

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from tests.gateway.access.office import provider as github
 from tests.gateway.interceptors.conftest import everything, refused
 from tests.gateway.interceptors.service import Service, patch, patches

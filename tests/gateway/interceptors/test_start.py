@@ -7,14 +7,14 @@ import msgspec
 import pytest
 from openshell._proto import extension_pb2, openshell_pb2, options_pb2
 
-from nacre.api.methods import METHODS
-from nacre.extensions import interceptor_pb as wire
-from nacre.gateway import extensions
-from nacre.gateway.cipher import Cipher
-from nacre.gateway.errors import SetupError
-from nacre.gateway.interceptors import documents
-from nacre.gateway.interceptors.bindings import INTERCEPTABLE, bindings_of
-from nacre.gateway.interceptors.config import Interceptor
+from nacre._api.methods import METHODS
+from nacre._extensions import interceptor_pb as wire
+from nacre._gateway import extensions
+from nacre._gateway.cipher import Cipher
+from nacre._gateway.errors import SetupError
+from nacre._gateway.interceptors import documents
+from nacre._gateway.interceptors.bindings import INTERCEPTABLE, bindings_of
+from nacre._gateway.interceptors.config import Interceptor
 from tests.api.test_wire import reachable, shape
 from tests.gateway.interceptors.conftest import HOST, refused, tls
 from tests.gateway.interceptors.service import CONTRACT, THEIRS, Service, binding, manifest

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import jwt
 
-from nacre.extensions import middleware_pb as pb
+from nacre._extensions import middleware_pb as pb
 
 HOST, PORT = "guard.example", 50051
 CONTRACT = "openshell.supervisor-middleware.contract"

@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from nacre.gateway.middleware.config import MiddlewareService
-from nacre.sdk.errors import NacreError
+from nacre._gateway.middleware.config import MiddlewareService
+from nacre._sdk.errors import NacreError
 from tests.gateway.middleware.conftest import API, Box, stages
 from tests.gateway.middleware.service import (
     ALLOW,
@@ -28,9 +28,9 @@ from tests.lab.wire import ask, message, read_until
 from tests.samples import samples
 
 FAST_ROTATION = """
-from nacre.gateway import extensions
+from nacre._gateway import extensions
 extensions.ROTATE_SECONDS = 1
-from nacre.cli import main
+from nacre._cli import main
 main()
 """
 

@@ -1,6 +1,6 @@
 """The numbers that OpenShell's services are built with."""
 
-from nacre.extensions import middleware_pb as pb
+from nacre._extensions import middleware_pb as pb
 
 NOTES = "reason={} reason_code={} findings={} metadata={}".format
 MESSAGES = {

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from nacre.providers.catalog import AGENTS, builtin_ids, find_profile
+from nacre._providers.catalog import AGENTS, builtin_ids, find_profile
 
 # Stands in for an agent. `tests/agents` runs the real one.
 CLAUDE = """#!/bin/sh

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nacre.api import pb
+from nacre._api import pb
 from nacre.sdk import NacreError
 from tests.lab.gateway import eventually
 

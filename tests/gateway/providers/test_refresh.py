@@ -8,9 +8,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from nacre.gateway.providers.minting import MintError, minter
-from nacre.gateway.providers.renewal import due_after, pause_after
-from nacre.sdk.local import is_listening
+from nacre._gateway.providers.minting import MintError, minter
+from nacre._gateway.providers.renewal import due_after, pause_after
+from nacre._sdk.local import is_listening
 from tests.gateway.providers.issuers import AWS_KEYS, CLIENT_SECRET, ROLE, OAuth, Sts, signed_by
 from tests.lab import Reply
 from tests.lab.gateway import eventually

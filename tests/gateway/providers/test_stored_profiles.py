@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from nacre.api import pb
-from nacre.providers.catalog import builtin_ids, find_profile
-from nacre.providers.load import parse_profile
+from nacre._api import pb
+from nacre._providers.catalog import builtin_ids, find_profile
+from nacre._providers.load import parse_profile
 from nacre.sdk import NacreError
 from tests.lab import Reply
 from tests.samples import samples

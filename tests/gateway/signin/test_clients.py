@@ -11,9 +11,9 @@ import httpx
 import pytest
 import trustme
 
-from nacre.api import pb
+from nacre._api import pb
+from nacre._sdk.connection import Connection
 from nacre.sdk import AsyncClient, Client, ClientCredentials, NacreError, Sandbox
-from nacre.sdk.connection import Connection
 from tests.lab.oidc import ADMIN, SECRET, USER
 
 BROWSER = {"BROWSER": "/bin/true"}  # the test follows the link that the command prints

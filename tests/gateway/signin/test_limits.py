@@ -8,18 +8,18 @@ import grpc
 import pytest
 import trustme
 
-from nacre.api import pb
+from nacre._api import pb
+from nacre._sdk.connection import Connection
 from nacre.sdk import NacreError
-from nacre.sdk.connection import Connection
 from tests.gateway.signin.test_clients import sign_in
 from tests.gateway.test_serve import call, pems, serving, tls
 from tests.lab.oidc import ADMIN, USER
 from tests.lab.storage import command
 
 IMPATIENT = """
-from nacre.gateway.access import guard
+from nacre._gateway.access import guard
 guard.OVERSTAY_SECONDS = 1
-from nacre.cli import main
+from nacre._cli import main
 main()
 """
 

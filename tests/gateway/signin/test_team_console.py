@@ -9,9 +9,9 @@ from contextlib import closing
 import httpx
 import pytest
 
-from nacre.api import pb
-from nacre.gateway.console import logins
-from nacre.gateway.rpc import Caller
+from nacre._api import pb
+from nacre._gateway.console import logins
+from nacre._gateway.rpc import Caller
 from tests.gateway.test_console import Visitor
 from tests.lab import need
 from tests.lab.gateway import GatewayUser, eventually

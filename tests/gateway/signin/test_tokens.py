@@ -17,17 +17,17 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from nacre.api import pb
-from nacre.api.methods import METHODS
-from nacre.gateway import logons
-from nacre.gateway.config import load_config
-from nacre.gateway.errors import SetupError, Unauthenticated, Unavailable
-from nacre.gateway.oidc import keys
-from nacre.gateway.oidc.config import Oidc
-from nacre.gateway.oidc.tokens import Tokens
-from nacre.gateway.rpc import Caller
+from nacre._api import pb
+from nacre._api.methods import METHODS
+from nacre._gateway import logons
+from nacre._gateway.config import load_config
+from nacre._gateway.errors import SetupError, Unauthenticated, Unavailable
+from nacre._gateway.oidc import keys
+from nacre._gateway.oidc.config import Oidc
+from nacre._gateway.oidc.tokens import Tokens
+from nacre._gateway.rpc import Caller
+from nacre._supervisor import bucket
 from nacre.sdk import NacreError
-from nacre.supervisor import bucket
 from tests.lab import Reply
 from tests.lab.gateway import GatewayUser
 from tests.lab.oidc import ADMIN, USER

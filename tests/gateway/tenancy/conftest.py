@@ -8,9 +8,9 @@ import os
 import pytest
 import yaml
 
-from nacre.api import pb
-from nacre.sdk.connection import Connection
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._sdk.connection import Connection
+from nacre._sdk.errors import NacreError
 from tests.lab import need
 from tests.lab.gateway import GatewayUser
 

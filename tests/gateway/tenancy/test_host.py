@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nacre.api import pb
-from nacre.api.placing import driver_config
+from nacre._api import pb
+from nacre._api.placing import driver_config
 from tests.e2e.test_company_proxy import IN_URL, Proxy
 from tests.gateway.providers.issuers import AWS_KEYS, CLIENT_SECRET, ROLE, OAuth, Sts
 from tests.gateway.tenancy.conftest import denied, policy, profile, provide, refused, status, toml

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nacre.api import pb
-from nacre.sdk.errors import NacreError
+from nacre._api import pb
+from nacre._sdk.errors import NacreError
 from tests.gateway.providers.issuers import CLIENT_SECRET, OAuth
 from tests.gateway.tenancy.conftest import profile, provide, refused, status
 from tests.lab.gateway import eventually

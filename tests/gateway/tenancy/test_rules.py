@@ -2,16 +2,16 @@
 
 import pytest
 
-from nacre import outbound
-from nacre.gateway.config import Config, load_config
-from nacre.gateway.errors import SetupError
-from nacre.gateway.tenancy.config import HostAccess
-from nacre.gateway.tenancy.host import AllowList
-from nacre.policy.model import Origin, PathGrant, Policy
-from nacre.workspace.allowance import allowance
-from nacre.workspace.paths import WorkspaceError
-from nacre.workspace.places import NO_WORKDIR, SPARE_HOME, Places
-from nacre.workspace.view import plan_view
+from nacre import _outbound
+from nacre._gateway.config import Config, load_config
+from nacre._gateway.errors import SetupError
+from nacre._gateway.tenancy.config import HostAccess
+from nacre._gateway.tenancy.host import AllowList
+from nacre._policy.model import Origin, PathGrant, Policy
+from nacre._workspace.allowance import allowance
+from nacre._workspace.paths import WorkspaceError
+from nacre._workspace.places import NO_WORKDIR, SPARE_HOME, Places
+from nacre._workspace.view import plan_view
 
 
 def listed(tmp_path, **settings):
@@ -67,10 +67,10 @@ def test_an_image_is_listed_by_its_whole_name_or_its_folder(tmp_path):
 def test_an_address_is_this_machine_s_if_the_kernel_says_so(lab):
     """Nothing is dialled."""
     for ip in ("127.8.9.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", lab.host("mine.example")):
-        assert "host.ports" in outbound.refusal(ip, 80, [443])
-        assert not outbound.refusal(ip, 443, [443])
-    assert not any(outbound.refusal(ip, 80, []) for ip in ("203.0.113.9", "2001:db8::9"))
-    assert "link-local" in outbound.refusal("169.254.1.1", 443, [443])
+        assert "host.ports" in _outbound.refusal(ip, 80, [443])
+        assert not _outbound.refusal(ip, 443, [443])
+    assert not any(_outbound.refusal(ip, 80, []) for ip in ("203.0.113.9", "2001:db8::9"))
+    assert "link-local" in _outbound.refusal("169.254.1.1", 443, [443])
 
 
 @pytest.mark.parametrize(

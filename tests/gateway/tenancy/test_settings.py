@@ -2,7 +2,7 @@
 
 import pytest
 
-from nacre.gateway.config import load_config
+from nacre._gateway.config import load_config
 from nacre.sdk import NacreError
 from tests.gateway.tenancy.conftest import policy, status, toml
 from tests.lab.storage import command, new_key, settings

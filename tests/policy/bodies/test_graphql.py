@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nacre.policy.bodies.graphql_document import read_operation
-from nacre.policy.compose import default_policy, extend
-from nacre.policy.decide import Engine
-from nacre.policy.identity import Caller
-from nacre.providers.catalog import find_profile
-from nacre.providers.profile import provider_rule
+from nacre._policy.bodies.graphql_document import read_operation
+from nacre._policy.compose import default_policy, extend
+from nacre._policy.decide import Engine
+from nacre._policy.identity import Caller
+from nacre._providers.catalog import find_profile
+from nacre._providers.profile import provider_rule
 from tests.policy.bodies.asking import allowed_as, endpoint, outcome, route, send, suggested, words
 
 READ_ONLY = {"protocol": "graphql", "access": "read-only"}

@@ -2,11 +2,11 @@ import pytest
 import yaml
 from mcp_types.methods import CLIENT_NOTIFICATIONS, CLIENT_REQUESTS
 
-from nacre.policy.bodies.mcp import CORE_METHODS
-from nacre.policy.decide import Engine
-from nacre.policy.fields import MCP_VERSIONS
-from nacre.policy.identity import Caller
-from nacre.policy.model import Origin
+from nacre._policy.bodies.mcp import CORE_METHODS
+from nacre._policy.decide import Engine
+from nacre._policy.fields import MCP_VERSIONS
+from nacre._policy.identity import Caller
+from nacre._policy.model import Origin
 from tests.policy.bodies.asking import (
     JSON,
     allowed_as,

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nacre.policy.bodies.values import Malformed
-from nacre.policy.bodies.wire import read_json
+from nacre._policy.bodies.values import Malformed
+from nacre._policy.bodies.wire import read_json
 from tests.policy.bodies.asking import JSON, endpoint, outcome, route, send, words
 
 AUDIT = {"enforcement": "audit"}
@@ -191,9 +191,9 @@ def test_what_is_read_is_what_was_written(value, escaped):
 
 def test_parsers_are_loaded_only_for_the_protocol_in_use():
     code = (
-        "import sys, nacre.policy.decide, nacre.policy.load\n"
-        "print('nacre.policy.bodies' in sys.modules)\n"
-        "import nacre.policy.bodies.judge\n"
+        "import sys, nacre._policy.decide, nacre._policy.load\n"
+        "print('nacre._policy.bodies' in sys.modules)\n"
+        "import nacre._policy.bodies.judge\n"
         "print('graphql' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]

@@ -1,0 +1,67 @@
+"""Has a launcher build a resident sandbox."""
+
+import contextlib
+import hashlib
+import os
+
+from nacre._channel.link import Link, listen_at
+from nacre._drivers.limits import COUNTED, Limits
+from nacre._drivers.native import diagnose
+from nacre._drivers.native.cgroups import Cgroups
+from nacre._drivers.native.layout import layout_fields
+from nacre._drivers.spec import DriverError
+from nacre._gateway.runtime.children import Child
+from nacre._gateway.runtime.folder import Folder, Run
+from nacre._gateway.runtime.prepare import Prepared
+
+GRACE_SECONDS = 7 * 86400.0  # for which a frozen sandbox waits for a supervisor
+
+
+def begin(
+    launcher: Child,
+    link: Link,
+    prepared: Prepared,
+    folder: Folder,
+    limits: Limits,
+    required: bool,
+    notes: list[str],
+) -> None:
+    """From now on the folder's sockets listen. `limits` are those that need our cgroups.
+    Unless they are `required`, one that is not enforced is only noted."""
+    with contextlib.ExitStack() as copies:
+        paths = [folder.attach, *[folder.elsewhere] * prepared.run.elsewhere]
+        listeners = [copies.enter_context(listen_at(path)).fileno() for path in paths]
+        doors, held = list[int](), list[int]()
+        if any(limits):
+            groups = Cgroups(limits, launcher.pid, os.environ)
+            doors, (keeper, held) = groups.doors, groups.hand_over()
+            Child(keeper, os.pidfd_open(keeper))  # reaped when it ends
+            notes += groups.notes
+            for fd in (*doors, *held):
+                copies.callback(os.close, fd)
+            if required and groups.unenforced:
+                raise DriverError("\n".join([*groups.unenforced, COUNTED]))
+        link.send(
+            "layout",
+            [*listeners, *doors, *held],
+            cgroups=len(doors),
+            **terms(prepared.run),
+            **layout_fields(prepared.spec),
+            **prepared.more_layout,
+        )
+
+
+def terms(run: Run) -> dict[str, object]:
+    """For a resident pid 1."""
+    hashes = {
+        role: hashlib.sha256(token.encode()).hexdigest() for role, token in run.tokens.items()
+    }
+    return {"tokens": hashes, "grace": GRACE_SECONDS}
+
+
+async def built(link: Link) -> Child:
+    """Gives its pid 1."""
+    answer = await link.next()
+    if answer.kind != "built":
+        raise diagnose.explain(answer.get("errno", int), answer.get("detail", str))
+    return Child.behind(answer.take_fd())

@@ -276,7 +276,7 @@ def test_a_resident_container_takes_peers_and_keeps_its_workspace(user):
         with pytest.raises(ChannelError):
             await hello("control", "one")
         supervisor, boundary = await hello("supervisor", "one")
-        confirm(boundary, prepared.settings.policy, [])
+        confirm(boundary, prepared.policy, [])
         supervisor.send("confirmed")
         control, _ = await hello("control", "two")
         await control.open_stream("main", argv=["sleep", "999"], **request).next()

@@ -366,6 +366,8 @@ def test_an_empty_record_leaves_nothing_to_write(ends):
     host, guest = ends
     agent, outer = connection(ends)
     with agent, outer:
+        outer.sendall(b".")
+        assert agent.recv(1) == b"."  # so the guest knows of the stream
         guest.do(lambda: guest.bridge._h2.send_data(3, bytes([BYTES])))
         guest.do(lambda: guest.bridge._h2.send_data(3, bytes([FINISHED])))
         assert read_all(outer) == b""

@@ -3,7 +3,9 @@
 import contextlib
 import http.client
 import json
+import os
 import queue
+import signal
 import socket
 import threading
 import time
@@ -15,9 +17,10 @@ from websockets.sync.server import serve as serve_websockets
 
 from nacre._gateway.runtime import Command
 from nacre._policy.model import PolicyError
+from nacre._supervisor.keyring import MAX_RETIRED
 from tests.lab import Reply, echo
 from tests.lab.inside import rest, rule
-from tests.runtime.driving import plan, provider, read_until, say
+from tests.runtime.driving import plan, provider, read_until, say, until
 
 API, RAW, WS = "api.example", "raw.example", "ws.example"
 OLD, NEW = "made-up-old-0123456789", "made-up-new-9876543210"
@@ -193,6 +196,30 @@ async def test_rotation_keeps_the_placeholder_and_scrubs_both_secrets(harness, d
     assert await say(inside.box, "printf %s $API_KEY") == ""
     record = (harness.place(inside.plan) / "run.json").read_text()
     assert "PRIVATE KEY" not in record and inside.box._run.tokens["control"] not in record
+
+
+async def test_earlier_keys_are_scrubbed_by_a_new_supervisor_and_after_a_quarantine(
+    harness, dialler, serve
+):
+    server = serve(API, lambda _: Reply(f"{OLD} {NEW} made-up-never-a-key"))
+    inside = await dialler(gets("/"), providers=[provider(OLD, rest(API))])
+    placeholder = await say(inside.box, "printf %s $API_KEY")
+    scrubbed = f"{placeholder} {placeholder} made-up-never-a-key".encode()
+    await inside.change(providers=[provider(NEW, rest(API))])
+    for _ in range(MAX_RETIRED):  # the comings and goings of one key push no other out
+        await inside.change(providers=[provider(NEW, rest(API))])
+        await inside.change(providers=[])
+    os.kill(old := harness.pid(inside.plan, "supervisor"), signal.SIGKILL)
+    await until(lambda: harness.pid(inside.plan, "supervisor") != old)
+    await inside.change()
+    assert get(inside.tls(API)).read() == scrubbed
+    await inside.change(quarantined=True)
+    await inside.change(quarantined=False)
+    assert get(inside.tls(API)).read() == scrubbed
+    assert get(inside.tls(API), Authorization=f"Bearer {placeholder}").status == 500
+    assert [request.headers["Authorization"] for request in server.requests] == [None, None]
+    files = [path for path in harness.place(inside.plan).rglob("*") if path.is_file()]
+    assert files and not any(OLD.encode() in path.read_bytes() for path in files)
 
 
 @pytest.mark.parametrize("how", ["detached", "expired"])

@@ -1,5 +1,6 @@
 """Settings as a gateway sends them to a supervisor in another process."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from nacre._supervisor.stages import NO_REMOTES, Remotes
 from nacre._supervisor.trust import Trust
 
 # A supervisor may be older than its gateway, which then replaces it.
-DIALECT = f"3/{__version__}"
+DIALECT = f"4/{__version__}"
 
 
 class Orders(NamedTuple):
@@ -29,6 +30,7 @@ class Orders(NamedTuple):
     lifted: str = ""  # the id of a trip that is over
     relay: bool = False
     remotes: Remotes = NO_REMOTES  # middleware services
+    retired: Sequence[Secret] = ()  # never sent upstream, and still scrubbed
 
     def __repr__(self) -> str:
         return "a supervisor's orders"

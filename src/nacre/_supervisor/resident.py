@@ -161,7 +161,7 @@ class Resident:
         stages = load_stages(orders.policy, orders.remotes)
         settings = Settings(
             orders.policy,
-            self._keyring.replace(orders.secrets),
+            self._keyring.replace(orders.secrets, orders.retired),
             orders.trust,
             stages,
             orders.proxy,

@@ -15,6 +15,7 @@ from nacre._gateway.runtime.answers import Answers
 from nacre._gateway.runtime.children import Zygote
 from nacre._gateway.runtime.folder import Folder
 from nacre._gateway.runtime.plan import Answer, Gone, SandboxError, Store
+from nacre._supervisor.keyring import History
 from nacre._supervisor.orders import DIALECT, Orders
 from nacre._supervisor.tripped import forget_trip
 
@@ -48,6 +49,7 @@ class Supervision(abc.ABC):
         self._folder = folder
         self._link: Link | None = None
         self._orders: Orders | None = None
+        self._history = History()
         self._version = 0
         self._answered = 0
         self._refusal = ""
@@ -81,6 +83,9 @@ class Supervision(abc.ABC):
 
     async def push(self, orders: Orders) -> None:
         """Returns when they are in force. One at a time."""
+        retired = self._history.retire_all_but(orders.secrets)
+        if not orders.quarantined:
+            orders = orders._replace(retired=retired)
         self._orders, self._version = orders, self._version + 1
         self._send_orders()
         for _ in range(_ATTEMPTS):

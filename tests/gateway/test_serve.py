@@ -100,6 +100,7 @@ def test_a_remote_caller_cannot_act_as_the_gateway_s_user(gateway, served):
     for name, fields in (
         ("LaunchSandbox", {"create": create, "host": host}),
         ("OpenLoopbackListener", {}),
+        ("DescribeGateway", {}),
         ("ShutdownGateway", {}),
     ):
         assert refusal(tls(API, *served), name, **fields) == "PERMISSION_DENIED"

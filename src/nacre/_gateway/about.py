@@ -43,7 +43,8 @@ async def info(call: Call, request: pb.GetGatewayInfoRequest) -> pb.GetGatewayIn
 
 
 async def describe(call: Call, request: pb.DescribeGatewayRequest) -> pb.DescribeGatewayResponse:
-    return pb.DescribeGatewayResponse(version=__version__, pid=os.getpid())
+    _require_local(call, "ask about the gateway's process")
+    return pb.DescribeGatewayResponse(pid=os.getpid())
 
 
 async def shutdown(call: Call, request: pb.ShutdownGatewayRequest) -> pb.ShutdownGatewayResponse:

@@ -47,7 +47,7 @@ CALLS = [
     Row("GetCurrentUser", SIGNED_IN),
     Row("GetGatewayConfig", SIGNED_IN, CR),
     Row("GetGatewayInfo", PLATFORM, CR),
-    Row("DescribeGateway", PLATFORM, CR),
+    Row("DescribeGateway", OWNER),
     Row("ShutdownGateway", OWNER),
     Row("OpenLoopbackListener", OWNER),
     Row("OpenConsole", HAS_ROLE),

@@ -19,7 +19,7 @@ class Oidc(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     roles_claim: _Text = "realm_access.roles"
     admin_role: _Text = ADMIN_ROLE
     user_role: _Text = USER_ROLE
-    everyone: Literal["none", "user", "admin"] = "none"  # what a token with neither role gets
+    everyone: Literal["none", "user"] = "none"  # what a token with neither role gets
     scopes_claim: str = ""
     jwks_ttl_seconds: Annotated[int, msgspec.Meta(ge=1, le=86400)] = 3600
     jwks_allowed_origins: tuple[str, ...] = ()

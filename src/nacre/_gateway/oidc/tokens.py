@@ -63,16 +63,13 @@ class Tokens:
         claims = await self.claims(token, settings.audience)
         if not _is_name(subject := claims["sub"]) or subject.startswith(OWNER_PREFIX):
             raise Unauthenticated("the token's subject cannot name a user")
-        roles, standing = _words(claims, settings.roles_claim), settings.everyone
-        if settings.admin_role in roles:
-            standing = "admin"
-        elif settings.user_role in roles and standing == "none":
-            standing = "user"
+        roles = _words(claims, settings.roles_claim)
+        least = "user" if settings.user_role in roles else settings.everyone
         scopes = " ".join(_words(claims, settings.scopes_claim)).split()
         return Caller(
             subject,
             local=False,
-            standing=standing,
+            standing="admin" if settings.admin_role in roles else least,
             provider="oidc",
             display_name=display_name(claims) or subject,
             roles=roles,

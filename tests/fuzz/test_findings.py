@@ -1,19 +1,24 @@
 """What the fuzzers found, each in its smallest form."""
 
 import io
+import mmap
 import socket
 import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
 from nacre._channel import archive
+from tests.fuzz.frames import REFUSED
+from tests.fuzz.test_websocket import ACCEPTED
 from tests.lab import Reply
 from tests.lab.inside import SECRET, rest, rule, with_key
 from tests.lab.wire import Http2, Http2Site, ask, http2_context, message, read_all, read_until
 
 HOST = "api.example"
 GET, HEAD = (message(method, "/", HOST) for method in ("GET", "HEAD"))
+UPGRADE = message("GET", "/", HOST, "Connection: upgrade", "Upgrade: websocket")
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 WITH_KEY = b"Content-Length: %d\r\n\r\n%b" % (len(SECRET), SECRET.encode())
 
@@ -57,6 +62,58 @@ def test_nor_is_the_body_of_an_http2_reply_that_has_none(nacre, inside, lab, ser
     peer = Http2(box.tls(HOST, protocols=("h2",)))
     assert peer.ask("GET", "/200", HOST).body == box.env["API_KEY"].encode()
     assert peer.ask("GET", "/204", HOST).body == b""
+
+
+def test_a_request_that_the_upstream_refuses_is_sent_again_only_once(inside, serve_raw):
+    refusals = [1, 20]
+
+    def refuse(sock):
+        peer = Http2(sock, client_side=False)
+        peer.wait(1)
+        if refusals[0]:
+            refusals[0] -= 1
+            peer.h2.reset_stream(1, REFUSED)
+        else:
+            refusals.pop(0)
+            peer.h2.send_headers(1, [(":status", "204")], end_stream=True)
+        peer.flush()
+        read_all(sock)
+
+    server = serve_raw(HOST, refuse, 80)
+    box = inside(rule(rest(HOST, port=80)))
+    assert Http2(box.connect(HOST, 80)).ask("GET", "/", HOST).status == 204
+    assert Http2(box.connect(HOST, 80)).ask("GET", "/", HOST).reset == REFUSED
+    assert server.connections == 4
+
+
+def test_what_follows_a_websockets_close_is_not_kept(inside, serve_raw):
+    def accept(sock):
+        read_until(sock)
+        sock.sendall(ACCEPTED)
+        read_all(sock)
+
+    serve_raw(HOST, accept, 80)
+    box = inside(rule(rest(HOST, port=80, protocol="websocket")))
+    sock = box.connect(HOST, 80)
+    assert ask(sock, UPGRADE).status == 101
+    before = resident_bytes(box.process.pid)
+    sock.sendall(b"\x88\x80mask" + bytes(96 << 20))
+    assert resident_bytes(box.process.pid) - before < 32 << 20
+
+
+def resident_bytes(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def test_a_denied_message_is_recorded_though_the_server_fails_at_that_moment(inside, serve_raw):
+    serve_raw(HOST, lambda sock: read_until(sock) and sock.sendall(ACCEPTED + b"\xff\xff"), 80)
+    box = inside(rule(rest(HOST, port=80, protocol="websocket", access="read-only")))
+    for _ in range(8):
+        with box.connect(HOST, 80) as sock:
+            sock.sendall(UPGRADE + b"\x81\x80mask")
+            assert read_until(sock) and sock.recv(1) == b"\x88"
+    denied = [event["activity_name"] for event in box.events() if event["action"] == "Denied"]
+    assert denied == ["WEBSOCKET_TEXT"] * 8
 
 
 def header(kind, size):

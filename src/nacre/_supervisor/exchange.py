@@ -25,6 +25,7 @@ _OUTCOME = {"chunk_id": "id", "status": "status", "rejection_reason": "reason"}
 class Exchange:
     _passage: Passage
     _asked = False  # it has been held, which happens once
+    _repeated = False  # it has been sent again, likewise
     _outcome: Mapping[str, str] = {}  # of its proposal
     _reported = ""  # the reason for which it was held
 
@@ -271,8 +272,9 @@ class Exchange:
     def _on_fault(self, fault: Fault, back: Side) -> None:
         back.cut()
         self._back = None
-        if fault.stale and self._request.repeatable and self._sent and not self._replying:
-            self._sent = False
+        again = self._request.repeatable and not self._repeated
+        if fault.stale and again and self._sent and not self._replying:
+            self._sent, self._repeated = False, True
             self._front.events.appendleft(End([]))
             self._wait_for(self._redial())
         elif fault.stale and not self._replying:

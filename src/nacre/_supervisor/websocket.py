@@ -5,6 +5,7 @@ to read it. Without that, and from the server, it streams.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
@@ -34,6 +35,7 @@ class _Peer:
     def __init__(self, leg: Leg, is_server: bool) -> None:
         self.leg = leg
         self.frames = FrameProtocol(client=is_server, extensions=[])
+        self.said_close = False
 
     def send(self, frame: Frame) -> None:
         payload, frames = frame.payload, self.frames
@@ -62,7 +64,6 @@ class WebSocket:
         self._holds_text = self._judged or endpoint.websocket_credential_rewrite
         self._sequence = 1  # of the client's message in progress
         self._unread = False  # a binary message has passed a service by
-        self._closing = False  # either side has said so
         self._message = bytearray()
         self._fragments = 0
         self._method = _TEXT
@@ -80,7 +81,9 @@ class WebSocket:
             done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
             for pump in pumps:
                 pump.cancel()
-            done.pop().result()
+            for error in [pump.exception() for pump in pumps if pump in done]:
+                if error:  # the client's comes first, or a denial could go unrecorded
+                    raise error
         except Refusal as refusal:
             request = self._passage.request
             if chain:
@@ -89,13 +92,15 @@ class WebSocket:
             code = _CLOSE_CODES.get(refusal.status, CloseReason.POLICY_VIOLATION)
             client.leg.write(bytes(client.frames.close(code, refusal.denial.reason)))
             server.leg.write(bytes(server.frames.close(CloseReason.GOING_AWAY)))
-            client.leg.attach(lambda _: None, lambda: None)
-            client.leg.read(True)
-            await asyncio.wait([client.leg.closed], timeout=_CLOSE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    while await client.leg.receive():
+                        pass
         finally:
             if chain:
                 gone = "UPSTREAM" if client.leg.ended is None else "DOWNSTREAM"
-                chain.end("NORMAL" if self._closing else f"{gone}_DISCONNECT")
+                normal = client.said_close or server.said_close
+                chain.end("NORMAL" if normal else f"{gone}_DISCONNECT")
             self._pipeline.hold(-len(self._message))
             for source, sink in ((client, server), (server, client)):
                 sink.leg.cut() if source.leg.ended is False else sink.leg.close()
@@ -104,10 +109,12 @@ class WebSocket:
         self, source: _Peer, sink: _Peer, handle: Callable[[Frame], Awaitable[Frame | None]]
     ) -> None:
         while data := await source.leg.receive():
+            if source.said_close:  # wsproto would keep all that follows
+                continue
             source.frames.receive_bytes(data)
             try:
                 for frame in source.frames.received_frames():
-                    self._closing |= frame.opcode == Opcode.CLOSE
+                    source.said_close |= frame.opcode == Opcode.CLOSE
                     if outgoing := await handle(frame):
                         sink.send(outgoing)
             except ParseFailed:

@@ -75,7 +75,7 @@ def _stray(random, fields, text):
             frame(DATA, random.randrange(2), number, text),
             frame(CONTINUATION, END_HEADERS, number, block(fields)),
             frame(HEADERS, random.choice((0, 1, 4, 5, 5)), number, block(fields)),
-            frame(random.choice((10, 12, 16, 255)), 0, number, b"\0\0" + text),
+            frame(random.choice((10, 12, 16, 255)), 0, random.choice((0, number)), bytes(2) + text),
         )
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nacre._channel import archive
-from tests.fuzz.frames import REFUSED
+from tests.fuzz.frames import REFUSED, frame
 from tests.fuzz.test_websocket import ACCEPTED
 from tests.lab import Reply
 from tests.lab.inside import SECRET, rest, rule, with_key
@@ -62,6 +62,25 @@ def test_nor_is_the_body_of_an_http2_reply_that_has_none(nacre, inside, lab, ser
     peer = Http2(box.tls(HOST, protocols=("h2",)))
     assert peer.ask("GET", "/200", HOST).body == box.env["API_KEY"].encode()
     assert peer.ask("GET", "/204", HOST).body == b""
+
+
+def test_http2_frames_of_extensions_are_ignored(inside, serve_raw):
+    """Among them are ORIGIN and PRIORITY_UPDATE, which real servers and browsers send."""
+    payloads = {0x0C: b"\0\x09https://a", 0x10: b"\0\0\0\1u=1"}
+    extensions = b"".join(frame(kind, 0, 0, payloads.get(kind, b"\0\0")) for kind in range(11, 256))
+
+    def answer(sock):
+        peer = Http2(sock, client_side=False)
+        sock.sendall(extensions)
+        peer.wait(1)
+        peer.h2.send_headers(1, [(":status", "204")], end_stream=True)
+        peer.flush()
+        read_all(sock)
+
+    serve_raw(HOST, answer, 80)
+    peer = Http2(inside(rule(rest(HOST, port=80))).connect(HOST, 80))
+    peer.sock.sendall(extensions)
+    assert peer.ask("GET", "/", HOST).status == 204
 
 
 def test_a_request_that_the_upstream_refuses_is_sent_again_only_once(inside, serve_raw):

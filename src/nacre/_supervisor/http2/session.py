@@ -6,7 +6,7 @@ one stalled stream holds up no other.
 
 import asyncio
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -33,11 +33,20 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class _Connection(H2Connection):
+    def __init__(self, config: H2Configuration) -> None:
+        """h2's parser knows frames that h2 has no handler for, such as PRIORITY_UPDATE."""
+        super().__init__(config)
+        self._frame_dispatch_table = defaultdict(lambda: _ignore, self._frame_dispatch_table)
+
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[h2_events.Event]]:
         """h2 would refuse every later frame, and so cut the replies that are being finished."""
         event = h2_events.ConnectionTerminated()
         event.last_stream_id = frame.last_stream_id
         return [], [event]
+
+
+def _ignore(_frame: object) -> tuple[list[Any], list[h2_events.Event]]:
+    return [], []
 
 
 def split(fields: Iterable[Any]) -> tuple[dict[bytes, bytes], Headers, str]:

@@ -19,7 +19,7 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("a bridge needs Linux", allow_module_level=True)
 
-from nacre._channel import bridge, bridge_kinds
+from nacre._channel import bridge, bridge_kinds, bridge_wire
 from nacre._channel.bridge_streams import BYTES, FINISHED, MODES, PASSED
 from nacre._channel.local import Channel
 from nacre._channel.message import ChannelError
@@ -341,12 +341,13 @@ def frame(kind, stream, body):
         (frame(6, 0, bytes(8)) * 1000, "reads none"),
         (frame(0, 1, bytes(1 << 17)), "rame"),
         (frame(4, 0, b"") * 1000, "settings"),
+        (frame(16, 0, b"\0\0\0\1u=1") * 1000, "unknown kind"),
         (random.Random(3).randbytes(1 << 20), ""),
     ],
-    ids=["past its window", "pings", "a large frame", "settings", "noise"],
+    ids=["past its window", "pings", "a large frame", "settings", "an extension", "noise"],
 )
 def test_the_host_holds_little_of_a_flood(monkeypatch, flood, failure):
-    monkeypatch.setattr(bridge, "_MAX_UNSENT", 1 << 14)
+    monkeypatch.setattr(bridge_wire, "_MAX_UNSENT", 1 << 14)
     ours, theirs = socket.socketpair()
     wire = socket.socket(fileno=os.dup(theirs.fileno()))
     host, guest = End((fd := ours.detach(), fd), True), End((fd := theirs.detach(), fd), False)

@@ -7,13 +7,13 @@ one that is stalled holds up no other. No message is parsed, or held whole.
 The host is HTTP/2's client, so it alone opens streams. It takes nothing on trust: the guest gets
 only sockets and terminals made, and never more than the limits here allow.
 
-Both ends first prove that they know the token (`bridge_greeting`). Without `tls`, use a private
-stream.
+Both ends first prove that they know the token (`bridge_wire`, `bridge_greeting`). Without `tls`,
+use a private stream.
 """
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from h2 import events
 from h2.config import H2Configuration
@@ -23,8 +23,8 @@ from h2.settings import SettingCodes, Settings
 
 from nacre._channel import bridge_kinds as kinds
 from nacre._channel.bridge_ends import STREAMS
-from nacre._channel.bridge_greeting import Greeting
-from nacre._channel.bridge_streams import PASSED, READ, WRITE, Stream
+from nacre._channel.bridge_streams import PASSED, Stream
+from nacre._channel.bridge_wire import Loop, Wire
 from nacre._channel.local import MAX_FDS
 from nacre._channel.message import ChannelError
 
@@ -37,16 +37,8 @@ FRAME = 1 << 16
 _LAST_WINDOW = 2 << 20  # for what a full pipe holds when its sandbox ends
 _WHOLE_WINDOW = 1 << 30  # the connection's, which is never what stops a stream
 _BUSY_BYTES = 1 << 18  # unsent, above which no descriptor is read
-_MAX_UNSENT = 8 << 20  # only a peer that asks for answers and reads none gets there
 _LAST_SECONDS = 1.0  # for a socket whose reader is slow, once the far end has gone
 _GUEST_SECONDS = 10.0  # for the far end to finish, once the channel has closed
-
-
-class Loop(Protocol):
-    def watch(self, fd: int, handler: Callable[[int], None], events: int = ...) -> None: ...
-    def forget(self, fd: int) -> None: ...
-    def later(self, seconds: float, action: Callable[[], None]) -> None: ...
-    def cancel(self, action: Callable[[], None]) -> None: ...
 
 
 class Bridge:
@@ -74,15 +66,10 @@ class Bridge:
         self.loop = loop
         self.host = host
         self.failure = ""  # how the far end broke the protocol, if it did
-        self.greeted = False
         self.cut = False
-        self._wire = wire
+        self._wire = Wire(loop, wire, token, host, tls, lambda _: self.guarded(self._read))
         self._address = address
         self._on_cut, self._on_end = on_cut, on_end
-        self._tls = tls
-        self._unsent = bytearray()
-        self._greeting = Greeting(token, host, self._say)
-        self._writing = False
         self._has_settings = False
         self._received = 0
         self._count = 0
@@ -92,10 +79,15 @@ class Bridge:
         self._parked: set[Stream] = set()
         self._closing = False
         self._h2 = _connection(host)
-        for fd in wire:
-            os.set_blocking(fd, False)
-        loop.watch(wire[0], self._on_wire, READ)
         self.guarded(lambda: self._open(self._add(0, kinds.CHANNEL, channel)))
+
+    @property
+    def greeted(self) -> bool:
+        return self._wire.greeted
+
+    @property
+    def _busy(self) -> bool:
+        return not self.greeted or len(self._wire.unsent) > _BUSY_BYTES
 
     # For streams.
 
@@ -103,7 +95,7 @@ class Bridge:
         """How much it may send now. If the wire is busy, it is told when that has changed."""
         if self.cut or not stream.id:
             return 0
-        if not self.greeted or len(self._unsent) > _BUSY_BYTES:
+        if self._busy:
             self._parked.add(stream)
             return 0
         return min(self._h2.local_flow_control_window(stream.id), self._h2.max_outbound_frame_size)
@@ -176,13 +168,13 @@ class Bridge:
         try:
             action()
             self._write()
-            while self._parked and self.greeted and len(self._unsent) <= _BUSY_BYTES:
+            while self._parked and not self._busy:
                 self._parked.pop().settle()
                 self._write()
         except (ChannelError, H2Error, OSError) as error:
             self.failure = self.failure or str(error) or type(error).__name__
             self.hang_up()
-        if self._closing and not self._streams and not self._unsent:
+        if self._closing and not self._streams and not self._wire.unsent:
             self.hang_up()
             self.loop.cancel(self._hurry)
             on_end, self._on_end = self._on_end, lambda: None
@@ -193,10 +185,7 @@ class Bridge:
         if self.cut:
             return
         self.cut = self._closing = True
-        self._unsent.clear()
-        for fd in set(self._wire):
-            self.loop.forget(fd)
-            os.close(fd)
+        self._wire.close()
         self.loop.cancel(self._give_up)
         self.loop.later(_LAST_SECONDS, self._hurry)
         self._on_cut()
@@ -259,52 +248,21 @@ class Bridge:
 
     # The wire.
 
-    def _say(self, data: bytes) -> None:
-        self._unsent += self._tls.seal(data) if self._tls else data
-
     def _write(self) -> None:
         if self.cut:
             return
         if self.greeted:
-            self._say(self._h2.data_to_send())
-        try:
-            while self._unsent:
-                del self._unsent[: os.write(self._wire[1], self._unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._unsent.clear()  # the end of what there is to read will say so
-        if self._writing != bool(self._unsent):
-            self._writing = not self._writing
-            if self._wire[0] == self._wire[1]:
-                self.loop.watch(self._wire[0], self._on_wire, READ | WRITE * self._writing)
-            elif self._writing:
-                self.loop.watch(self._wire[1], self._on_wire, WRITE)
-            else:
-                self.loop.forget(self._wire[1])
-
-    def _on_wire(self, _events: int) -> None:
-        self.guarded(self._read)
+            self._wire.say(self._h2.data_to_send())
+        self._wire.flush()
 
     def _read(self) -> None:
-        try:
-            data = os.read(self._wire[0], 4 * FRAME)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            data = b""
-        if not data:
+        if (data := self._wire.read()) is None:
             return self.hang_up()
-        if len(self._unsent) > _MAX_UNSENT:
-            raise ChannelError("the far end asks for answers, and reads none")
-        if self._tls:
-            data = self._tls.open(data)
-            self._say(b"")
-        if not self.greeted:
-            if (rest := self._greeting.hear(data)) is None:
-                return
-            data, self.greeted = rest, True
-        for event in self._h2.receive_data(data) if data else ():
+        try:
+            happened = self._h2.receive_data(data) if data else []
+        except KeyError:  # h2's parser knows more kinds than h2 does
+            raise ChannelError("a frame of an unknown kind") from None
+        for event in happened:
             self._handle(event)
 
     def _handle(self, event: events.Event) -> None:

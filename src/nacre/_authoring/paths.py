@@ -4,9 +4,8 @@ import re
 
 from nacre._policy.automaton import GlobSet
 from nacre._policy.globs import escape, path_glob
-from nacre._policy.target import TargetError, canonical_target
+from nacre._policy.target import MASKED, TargetError, canonical_target
 
-_MASK = "[CREDENTIAL]"  # stands in a judged path for a key
 _EXTENSION = re.compile(r"(.+?)((?:\.[A-Za-z]{1,8})*)")
 _NUMBER = re.compile(r"[0-9]{1,19}")
 _OPAQUE = re.compile(
@@ -18,7 +17,7 @@ _FOREIGN = "\0"  # in no path, so only a wildcard can match it
 
 
 def is_canonical(path: str) -> bool:
-    plain = path.replace(_MASK, "x")
+    plain = path.replace(MASKED, "x")
     try:
         return plain.isascii() and canonical_target(plain.encode(), True).path == plain
     except TargetError:
@@ -26,7 +25,7 @@ def is_canonical(path: str) -> bool:
 
 
 def exact_pattern(path: str) -> str:
-    return "?CREDENTIAL?".join(map(escape, path.split(_MASK)))
+    return "?CREDENTIAL?".join(map(escape, path.split(MASKED)))
 
 
 def path_pattern(path: str) -> str:

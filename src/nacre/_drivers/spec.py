@@ -13,6 +13,15 @@ RUNTIME_FOLDER = "/.nacre"  # Nacre's own files inside, read-only
 KEPT_ELSEWHERE = "elsewhere.json"  # in a layer: a driver's note of where the files really are
 USER_NAME = "sandbox"
 DEFAULT_ID = 1000
+USUAL_ACCOUNTS = {  # the rows beside the agent's, unless an image has its own
+    "passwd": ("root:x:0:0::/root:/bin/sh", "nobody:x:65534:65534::/:/bin/false"),
+    "group": ("root:x:0:", "nogroup:x:65534:"),
+}
+
+
+def passwd_row(name: str, uid: int, gid: int, home: str, shell: str = "") -> str:
+    home = home.translate({ord(":"): "_", ord("\n"): "_"})
+    return f"{name}:x:{uid}:{gid}::{home}:{shell or '/bin/sh'}"
 
 
 class Spec(NamedTuple):

@@ -5,6 +5,7 @@ import re
 from nacre._hints import NamedTuple
 
 MAX_PATH_BYTES = 4096
+MASKED = "[CREDENTIAL]"  # what a policy and the log see in a path in place of a key
 
 _PLAIN = rb"A-Za-z0-9\-._~!$&'()*+,=:@"  # what a canonical path leaves unescaped
 # No possessive quantifiers: before Python 3.11.5 they let a group keep a failed attempt.

@@ -8,9 +8,8 @@ import string
 from collections.abc import Mapping
 
 from nacre._policy.grammar import Chars
+from nacre._policy.target import MASKED
 from nacre._prover.classes import Language, ascii_mask
-
-MASKED = "[CREDENTIAL]"  # what a policy sees in a path in place of a placeholder
 
 _WORD = string.ascii_letters + string.digits + "_"
 _PLAIN = _WORD + "-~!$&'()*+,=:@"  # with the dot, what a canonical path leaves unescaped

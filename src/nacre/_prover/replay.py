@@ -12,9 +12,8 @@ from nacre._policy.decide import Denial, Engine, Route, Verdict
 from nacre._policy.globs import selects_path
 from nacre._policy.identity import Caller
 from nacre._policy.model import Endpoint, Middleware, Rule
-from nacre._policy.target import TargetError, canonical_target
+from nacre._policy.target import MASKED, TargetError, canonical_target
 from nacre._prover.findings import Action, Kind
-from nacre._prover.languages import MASKED
 from nacre._prover.places import secrets_at
 from nacre._prover.subject import Subject
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
 from nacre._policy.globs import host_matches, selects_path
+from nacre._policy.target import MASKED
 from nacre._providers.keys import PLACEHOLDER_PREFIX, Key
 from nacre._providers.scrub import Forms, in_order
 
@@ -71,8 +72,8 @@ class Binding:
         """The path as the policy and the log see it."""
         for key in self._keys:
             if key.forms:
-                path = path.replace(key.secret, "[CREDENTIAL]")
-        return PLACEHOLDER.sub("[CREDENTIAL]", path) if _STEM in path else path
+                path = path.replace(key.secret, MASKED)
+        return PLACEHOLDER.sub(MASKED, path) if _STEM in path else path
 
     def stray(self, target: bytes, headers: Headers) -> Key | None:
         """A key whose placeholder is in a request's head, and which is bound to no path here."""

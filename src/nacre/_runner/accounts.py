@@ -1,14 +1,9 @@
 """Who the agent is inside. In an image it has its USER's ids and name, beside the others."""
 
-from nacre._drivers.spec import DEFAULT_ID, USER_NAME
+from nacre._drivers.spec import DEFAULT_ID, USER_NAME, USUAL_ACCOUNTS, passwd_row
 from nacre._hints import NamedTuple
 from nacre._images.image import Image
 from nacre._policy.model import Policy
-
-_OTHERS = {
-    "passwd": ("root:x:0:0::/root:/bin/sh", "nobody:x:65534:65534::/:/bin/false"),
-    "group": ("root:x:0:", "nogroup:x:65534:"),
-}
 
 
 class Account(NamedTuple):
@@ -27,8 +22,7 @@ def find_account(policy: Policy, image: Image | None, home: str) -> Account:
     gid = _chosen(policy.run_as_group, groups, image.gid or image.uid)
     user = next((row for row in users if row[2] == str(uid)), [USER_NAME])
     group = next((row for row in groups if row[2] == str(gid)), [USER_NAME, "x", str(gid), ""])
-    shell, home = "".join(user[6:7]) or "/bin/sh", home.translate({ord(":"): "_", ord("\n"): "_"})
-    user = [user[0], "x", str(uid), str(gid), "", home, shell]
+    user = passwd_row(user[0], uid, gid, home, *user[6:7]).split(":")
     texts = {"passwd": _with(user, users), "group": _with(group, groups)}
     return Account(uid, gid, user[0], texts)
 
@@ -39,7 +33,8 @@ def identity_number(identity: str) -> int:
 
 def _rows(text: str, file: str) -> list[list[str]]:
     rows = [line.strip().split(":") for line in text.replace("\0", "").split("\n")]
-    return [row for row in rows if len(row) > 3] or [line.split(":") for line in _OTHERS[file]]
+    usual = [line.split(":") for line in USUAL_ACCOUNTS[file]]
+    return [row for row in rows if len(row) > 3] or usual
 
 
 def _chosen(identity: str, rows: list[list[str]], usual: int) -> int:

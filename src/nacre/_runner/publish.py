@@ -14,15 +14,15 @@ from collections.abc import Sequence
 import uvloop
 
 from nacre._channel.local import Channel
-from nacre._channel.message import ChannelError
+from nacre._channel.message import ChannelError, Message
 from nacre._drivers.spec import DriverError
+from nacre._runner import loopback
 from nacre._runner.output import say, start_thread
 from nacre._supervisor.leg import Leg
 from nacre._supervisor.relay import relay
 
 MAX_CONNECTIONS = 256
 _HOST_ADDRESS = "127.0.0.1"
-_INNER_ADDRESSES = ("127.0.0.1", "::1")  # a server on `localhost` may have chosen either
 _DIAL_PATIENCE = 10  # seconds
 _DRAIN_PATIENCE = 2  # seconds, for a client to take what the sandbox wrote before it ended
 
@@ -109,27 +109,15 @@ class Publisher:
                 leg.cut()
 
     async def _dial(self, port: int) -> socket.socket:
-        for address in _INNER_ADDRESSES:
+        async def ask(address: str) -> Message:
             stream = self._channel.open_stream("dial", address=address, port=port)
             with contextlib.closing(stream):
-                await self._ready(stream.fileno(), writable=False)
-                answer = stream.receive()
-            with contextlib.closing(answer), contextlib.ExitStack() as unless_connected:
-                if answer.kind == "dialling":
-                    sock = unless_connected.enter_context(socket.socket(fileno=answer.take_fd()))
-                    await self._ready(sock.fileno(), writable=True)
-                    if not sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                        unless_connected.pop_all()
-                        return sock
-        raise ConnectionRefusedError
+                await loopback.ready(stream.fileno(), writable=False)
+                return stream.receive()
 
-    async def _ready(self, fd: int, writable: bool) -> None:
-        loop, ready = self._loop, asyncio.Event()
-        (loop.add_writer if writable else loop.add_reader)(fd, ready.set)
-        try:
-            await ready.wait()
-        finally:
-            (loop.remove_writer if writable else loop.remove_reader)(fd)
+        if sock := await loopback.dial(ask):
+            return sock
+        raise ConnectionRefusedError
 
 
 def _listen(outer: int, inner: int) -> socket.socket:

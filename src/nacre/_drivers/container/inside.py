@@ -8,6 +8,7 @@ import os
 
 from nacre._channel.local import Channel, Reporting
 from nacre._channel.message import Message
+from nacre._drivers.cpu import quota
 from nacre._sandbox.init import Init
 from nacre._sandbox.linux import close_from
 from nacre._sandbox.unprivileged import Unprivileged
@@ -23,7 +24,7 @@ SOCKET, TOKEN = "socket", "token"  # in the door's folder
 
 _CGROUPS = "/sys/fs/cgroup"
 _LIMIT_FILES = {  # of cgroup versions 2 and 1, and what one of our units is there
-    "cpu": (("cpu.max", "cpu/cpu.cfs_quota_us"), 100),
+    "cpu": (("cpu.max", "cpu/cpu.cfs_quota_us"), quota(1)),
     "memory": (("memory.max", "memory/memory.limit_in_bytes"), 1),
     "pids": (("pids.max", "pids/pids.max"), 1),
 }

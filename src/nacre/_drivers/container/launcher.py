@@ -5,17 +5,17 @@ then removes the container, even if both were killed.
 """
 
 import contextlib
-import hmac
 import os
 import select
 import signal
 import socket
 
 from nacre._channel.local import Channel, Reporting
-from nacre._channel.message import ChannelError, Message
+from nacre._channel.message import Message
 from nacre._drivers import bundle
 from nacre._drivers.container import identity, inside
-from nacre._drivers.container.engine import Engine, peer_uid
+from nacre._drivers.container.door import CALL_SECONDS, take_call
+from nacre._drivers.container.engine import Engine
 from nacre._drivers.container.plan import Plan
 from nacre._drivers.container.request import create
 from nacre._drivers.container.stage import Stage
@@ -23,7 +23,6 @@ from nacre._drivers.native.process import serve
 from nacre._drivers.spec import DEFAULT_ID, RUNTIME_FOLDER, DriverError
 
 _ENDINGS = (signal.SIGTERM, signal.SIGCHLD)
-_CALL_SECONDS = 120
 _LOOK_SECONDS = 1
 _KILL_SECONDS = 2  # a paused container may end only when the engine removes it
 
@@ -103,32 +102,21 @@ def _keep(
 def _start(
     stage: Stage, plan: Plan, terms: Message, who: identity.Identity, hostname: str
 ) -> tuple[Channel, int]:
-    """Gives a channel to pid 1, and its pidfd. The socket and its token serve only once."""
-    engine, token = stage.engine, os.urandom(32).hex()
+    """Gives a channel to pid 1, and its pidfd."""
     door = f"{stage.folder}/runtime{inside.DOOR.removeprefix(RUNTIME_FOLDER)}"
     os.makedirs(f"{door}/{os.path.basename(inside.BUNDLE)}")
     plan.bind(inside.BUNDLE, bundle.ensure(f"{terms.get('state', str)}/bundles", inside.__name__))
-    with open(f"{door}/{inside.TOKEN}", "w", encoding="ascii") as file:
-        file.write(token)
-    with contextlib.chdir(door), socket.create_server(inside.SOCKET, family=socket.AF_UNIX) as ear:
-        os.chmod(inside.SOCKET, 0o666)  # no other user of the host can enter the stage
+
+    def start(ear: socket.socket) -> socket.socket:
         create(stage, terms, plan, who, hostname)
-        engine.call("POST", f"/containers/{stage.name}/start")
-        caller = _accept(ear, stage)
-        for name in (inside.SOCKET, inside.TOKEN):
-            os.unlink(name)
-    uid, line = peer_uid(caller), Channel(caller.detach())
-    try:
-        hello = line.receive()
-        if uid == who.host_uid and hmac.compare_digest(hello.get("token", str), token):
-            return line, hello.take_fd()
-    except ChannelError:
-        pass
-    raise DriverError(f"what called from {engine.name}'s container is not Nacre's pid 1")
+        stage.engine.call("POST", f"/containers/{stage.name}/start")
+        return _accept(ear, stage)
+
+    return take_call(door, start, who.host_uid)
 
 
 def _accept(ear: socket.socket, stage: Stage) -> socket.socket:
-    for _ in range(_CALL_SECONDS // _LOOK_SECONDS):
+    for _ in range(CALL_SECONDS // _LOOK_SECONDS):
         if select.select([ear], [], [], _LOOK_SECONDS)[0]:
             return ear.accept()[0]
         try:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nacre._channel.message import Message
-from nacre._drivers import bundle
+from nacre._drivers import bundle, cpu
 from nacre._drivers.container import inside
 from nacre._drivers.container.engine import Engine
 from nacre._drivers.container.identity import OUTPOST_ID, Identity
@@ -15,7 +15,6 @@ from nacre._drivers.spec import DriverError
 LABEL = "nacre.sandbox"
 _OUTPOST = ("/opt/nacre/bin/python", "-I", "-X", "utf8", "-m", "nacre._drivers.outpost")
 _GPUS = "nvidia.com/gpu=all"
-_CPU_PERIOD = 100_000  # microseconds
 _EVERY_CONTAINER = {
     "Healthcheck": {"Test": ["NONE"]},  # it would run outside Landlock and our filter
     "WorkingDir": "/",
@@ -85,8 +84,8 @@ def _request(
         "Devices": [_device(path) for path in plan.devices],
         "Memory": limits["memory"],
         "MemorySwap": limits["memory"],
-        "CpuPeriod": limits["cpu"] and _CPU_PERIOD,
-        "CpuQuota": limits["cpu"] * _CPU_PERIOD // 1000,
+        "CpuPeriod": limits["cpu"] and cpu.PERIOD,
+        "CpuQuota": cpu.quota(limits["cpu"]),
         "PidsLimit": limits["pids"] + 1 if limits["pids"] else None,  # pid 1 counts too
     }
     if engine.name == "docker":

@@ -12,11 +12,11 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping
 
+from nacre._drivers.cpu import quota
 from nacre._drivers.limits import Limits
 from nacre._drivers.native.keeper import Keeper, move, read, write
 from nacre._workspace.paths import mount_table, names_in, within
 
-_PERIOD = 100_000  # microseconds over which CPU time is counted: the kernel's default
 _OUR_NAMES = re.compile(r"nacre-[0-9a-f]{16}")
 _SCOPE_PATIENCE = 10  # seconds
 _UNLIMITED = {"cpu": "CPU time", "memory": "memory", "pids": "processes to that number"}
@@ -92,7 +92,7 @@ class Cgroups:
         if name == "pids":
             write(folder, "pids.max", str(pids))
         elif name == "cpu":
-            write(folder, "cpu.max" if unified else "cpu.cfs_quota_us", str(cpu * _PERIOD // 1000))
+            write(folder, "cpu.max" if unified else "cpu.cfs_quota_us", str(quota(cpu)))
         else:
             write(folder, "memory.max" if unified else "memory.limit_in_bytes", str(memory))
             swap = ("memory.swap.max", 0) if unified else ("memory.memsw.limit_in_bytes", memory)

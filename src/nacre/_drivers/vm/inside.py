@@ -9,6 +9,7 @@ import stat
 
 from nacre._channel.local import Channel, Reporting
 from nacre._channel.message import Message
+from nacre._drivers.cpu import quota
 from nacre._drivers.native import mounts, network
 from nacre._drivers.native.mounts import NODEV, NOSUID, RDONLY
 from nacre._sandbox.init import Init
@@ -22,7 +23,6 @@ SHARE, CGROUPS, MODULES, TOKEN = "/share", "/sys/fs/cgroup", "/modules", "/token
 GUESTS_OWN = ("tmpfs", "proc", "devpts", "device")  # every other kind of step is in the share
 NAMESPACES = 0x6E020000  # mount, cgroup, UTS, IPC, pid and network
 DEFAULT_MEMORY = 2 << 30
-_CPU_PERIOD = 100_000  # microseconds
 _DESCRIPTORS = 1 << 19
 
 
@@ -73,7 +73,7 @@ def _limit(layout: Message) -> int:
     """A cgroup for the commands. The machine's own size is what holds if this kernel does not."""
     cpu, pids = layout.get("cpu", int), layout.get("pids", int)
     wanted = {
-        "cpu": cpu * _CPU_PERIOD // 1000,
+        "cpu": quota(cpu),
         "memory": layout.get("memory", int) or DEFAULT_MEMORY,
         "pids": pids,
     }

@@ -17,7 +17,7 @@ def nacre(lab, tmp_path_factory):
     """A user who has the agents on PATH, in a new git repository."""
     need("node")
     if not PROGRAMS.exists():
-        missing("the agents (scripts/agents)")
+        missing("the set of agents", "scripts/agents")
     with contextlib.closing(User(lab, tmp_path_factory.mktemp("user"))) as user:
         user.env |= {"PATH": f"{PROGRAMS}:{SYSTEM_PATH}", "TERM": "xterm-256color"}
         user.bare(need("git"), "init", "-q", check=True)

@@ -27,6 +27,7 @@ To look around by hand: `python -m tests.engines.box bash`.
 import contextlib
 import functools
 import os
+import select
 import shutil
 import signal
 import socket
@@ -96,11 +97,14 @@ def enter() -> None:
     groups = _make_cgroups(f"nacre-{state.name}")
     sys.stdout.flush()
     own = os.open("/proc/self/ns/pid", os.O_RDONLY)
+    ending, alive = os.pipe()  # only pid 1 keeps `alive`
     _call("unshare", CLONE_NEWPID)
     if init := os.fork():
         _call("setns", own, CLONE_NEWPID)
-        _watch(init, state, groups)
+        os.close(alive)
+        _watch(init, ending, state, groups)
     os.close(own)
+    os.close(ending)
     _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL)
     for group in groups:
         (group / "cgroup.procs").write_text("0")
@@ -111,6 +115,7 @@ def enter() -> None:
     _mount("none", "/", flags=MS_REC | MS_SHARED)  # engines ask for it; the lab cut the host off
     if caller := os.fork():
         _reap_until(caller)
+    os.close(alive)
     _folder = state
 
 
@@ -151,11 +156,18 @@ def _make_cgroups(name: str) -> list[Path]:
     return groups
 
 
-def _watch(init: int, state: Path, groups: list[Path]) -> NoReturn:
+def _watch(init: int, ending: int, state: Path, groups: list[Path]) -> NoReturn:
     process = os.pidfd_open(init)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the box as well
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.pidfd_send_signal(process, signal.SIGKILL))
+    os.read(ending, 1)
+    # pid 1 is gone only after all the others, and one that version 1 has frozen cannot even die.
+    while not select.select([process], [], [], 0.05)[0]:
+        for group in groups:
+            with contextlib.suppress(OSError):
+                for freezer in group.rglob("freezer.state"):
+                    freezer.write_text("THAWED")
     status = os.waitstatus_to_exitcode(os.waitpid(init, 0)[1])
     for group in groups:
         for path, _, _ in os.walk(group, topdown=False):

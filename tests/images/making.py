@@ -30,7 +30,7 @@ LOGIN = base64.b64encode(b"ada:made-up-password").decode()
 def built(name):
     """An archive that `scripts/engines` made."""
     path = Path(__file__).parents[2] / ".engines" / f"{name}.tar"
-    return path if path.exists() else missing(f"{path.name}, from scripts/engines,")
+    return path if path.exists() else missing(path.name, "scripts/engines")
 
 
 def entry(name, content=b"", kind=tarfile.REGTYPE, **fields):

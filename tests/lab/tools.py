@@ -21,8 +21,8 @@ def need(tool: str) -> str:
     return find(tool) or missing(tool)
 
 
-def missing(what: str) -> NoReturn:
+def missing(what: str, installer: str = "make setup") -> NoReturn:
     import pytest  # the demo and the benchmark use the lab without it
 
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    give_up(f"{what} is not installed: run `make setup`")
+    give_up(f"{what} is not installed: run `{installer}`")

@@ -59,7 +59,8 @@ def _judge_head(
     return target, masked, route.request(method, masked, target.query)
 
 
-def forget_keys() -> None:
+def forget_verdicts() -> None:
+    """Each holds on to the policy and the keys that it was made under."""
     _judge_head.cache_clear()
 
 

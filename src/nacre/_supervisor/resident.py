@@ -11,6 +11,7 @@ It ends with its sandbox or on SIGTERM, and spools the events that have not been
 
 import asyncio
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -18,14 +19,12 @@ import time
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
-import uvloop
-
 from nacre._channel.link import Link, connect_to
 from nacre._channel.local import Channel
 from nacre._channel.message import ChannelError, Message
 from nacre._policy.model import PolicyError
 from nacre._policy.tripwires import Trip
-from nacre._supervisor import authority, inquiry  # noqa: F401 (loaded once, in the zygote)
+from nacre._supervisor import authority, inquiry, lean  # noqa: F401 (two are for the zygote)
 from nacre._supervisor.advisor import Advisor
 from nacre._supervisor.boundary import BoundaryError, confirm
 from nacre._supervisor.gate import Gate
@@ -60,7 +59,7 @@ def run(channel: Channel) -> None:
 def run_to_its_end(serving: Coroutine[None, None, None]) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    uvloop.run(serving)
+    lean.run(serving)
 
 
 class Resident:
@@ -148,13 +147,15 @@ class Resident:
             return self._send_events()
         if message.kind != "orders":
             return self._questions.hear(message)
-        version = message.get("version", int)
+        version, replaces = message.get("version", int), bool(self._gate)
         try:
             trip = await self._apply(self.read_orders(message.get("orders", list)))
         except (PolicyError, BoundaryError, ValueError) as error:
             link.send("refused", version=version, reason=str(error))
         else:
             link.send("applied", version=version, notes=self._notes, trip=trip.id if trip else "")
+        if replaces:
+            gc.collect()  # the old engine has cycles, and dozens would pile up before Python looked
 
     async def _apply(self, orders: Orders) -> Tripped | None:
         """Returns the trip that was in force when they took effect."""

@@ -6,6 +6,7 @@
 #
 #   NACRE_VERSION   a tag, branch or commit to install; 1.2.3 also finds the tag v1.2.3
 #   NACRE_BIN_DIR   where the commands go; default: ~/.local/bin
+#   NACRE_COMPILE   1 to compile the path of a request, or 0; default: 1 if there is a C compiler
 #   PYTHON          the interpreter, 3.11 or later
 set -eu
 
@@ -22,6 +23,31 @@ find_python() {
       return
   done
   fail "Nacre needs Python 3.11 or later with its venv module (Debian, Ubuntu: python3-venv)"
+}
+
+can_compile() {
+  "$python" -I -c '
+import os, shutil, sys, sysconfig
+compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC")).split()[0]
+headers = sysconfig.get_path("include")
+sys.exit(not (shutil.which(compiler) and os.path.exists(f"{headers}/Python.h")))'
+}
+
+choose_build() {
+  if [ -z "${NACRE_COMPILE:-}" ] && can_compile; then
+    NACRE_COMPILE=1
+  fi
+  export NACRE_COMPILE
+  advice=
+  case ${NACRE_COMPILE:-} in
+  0) ;;
+  1)
+    echo "Compiling for faster requests, which takes about a minute."
+    advice="; NACRE_COMPILE=0 installs it without compiling"
+    ;;
+  "") echo "Not compiling, for want of a C compiler or Python's headers. Requests are a little slower." ;;
+  *) fail "NACRE_COMPILE must be 0 or 1" ;;
+  esac
 }
 
 # A folder is installed as it is, unless a version is asked for.
@@ -48,7 +74,8 @@ build() {
   # An older pip writes a `nacre` command that starts more slowly.
   for package in pip "${source}[kubernetes,otel,postgres]"; do
     "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
-      --constraint "$source/constraints.txt" "$package" || fail "pip could not install $package"
+      --constraint "$source/constraints.txt" "$package" ||
+      fail "pip could not install $package$advice"
   done
   venv=$unfinished
   unfinished=
@@ -87,6 +114,7 @@ main() {
   trap 'exit 1' INT TERM HUP
   fetch
   [ -d "$source/src/nacre" ] || fail "${1:-$source} does not hold Nacre"
+  choose_build
   build
   switch_over
 

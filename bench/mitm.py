@@ -4,10 +4,9 @@ from pathlib import Path
 
 from bench import nginx
 from tests.lab import Lab, User
-from tests.lab.tools import SCRIPTS
 
 HOST = "mitmproxy.example"
-PROGRAM = SCRIPTS.parent / "mitmproxy/bin/mitmdump"
+PROGRAM = Path(__file__).parents[1] / ".venv/mitmproxy/bin/mitmdump"
 
 
 def start(lab: Lab, user: User) -> None:

@@ -11,6 +11,7 @@ from bench.chart import chart
 from bench.peers.contestants import NACRE, RIVALS
 from bench.peers.race import Heat, Race
 from bench.rows import Row, figure
+from nacre._loading import COMPILED
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 TIE = 1.1  # a smaller lead is within the noise
@@ -22,6 +23,7 @@ def machine() -> str:
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()},"
         f" Linux {'.'.join(platform.release().split('.')[:2])}, Python {platform.python_version()},"
+        f" Nacre {'compiled' if COMPILED else 'not compiled'},"
         f" uid {os.geteuid()}, load {os.getloadavg()[0]:.1f} at the start."
     )
 

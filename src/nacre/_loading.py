@@ -1,4 +1,4 @@
-"""A shorter way to Nacre's own compiled modules, of which a start loads over a hundred.
+"""A shorter way to Nacre's own bytecode files, of which a start loads over a hundred.
 
 It takes a twentieth off a start. It reads the files that Python would and checks them as Python
 does, without the general search around that. Whatever is missing or out of date is left to Python.
@@ -8,13 +8,17 @@ import marshal
 import os
 import sys
 from _frozen_importlib import ModuleSpec
-from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
+from _frozen_importlib_external import EXTENSION_SUFFIXES, MAGIC_NUMBER, SourceFileLoader
 from io import FileIO
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import CodeType
+
+_LIBRARY = EXTENSION_SUFFIXES[0]
+# Whether some modules were made machine code when Nacre was installed: see hatch_build.py.
+COMPILED = os.access(f"{os.path.dirname(__file__)}/_compiled__mypyc{_LIBRARY}", os.F_OK)
 
 
 class _Loader(SourceFileLoader):
@@ -33,6 +37,8 @@ class _Finder:
         folder, stem = path[0], name.rpartition(".")[2]
         if is_package := os.access(f"{folder}/{stem}", os.F_OK):
             folder, stem = f"{folder}/{stem}", "__init__"
+        elif COMPILED and os.access(f"{folder}/{stem}{_LIBRARY}", os.F_OK):
+            return None
         source = f"{folder}/{stem}.py"
         compiled = f"{folder}/__pycache__/{stem}.{sys.implementation.cache_tag}.pyc"
         try:

@@ -122,8 +122,8 @@ def test_the_log_is_never_written_through_an_agents_link(nacre):
 
 def test_nacres_own_code_is_read_only_even_in_the_work_folder(nacre, pytestconfig):
     checkout = pytestconfig.rootpath
-    if not package.__file__.startswith(f"{checkout}/"):
-        pytest.skip("Nacre is not installed from this checkout")
+    if not package.__file__.startswith(f"{checkout}/src/"):
+        pytest.skip("Nacre does not run from this checkout's source")
     listed = nacre.run("--workdir", checkout, "--print-policy").stdout
     assert f"# read-only all the same: {checkout}/src\n" in listed
     assert f"# read-only all the same: {checkout}/tests\n" not in listed

@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
+from nacre._loading import COMPILED
 from tests.e2e.test_install import WHEELS, do, source  # noqa: F401 (fixtures)
 from tests.lab.tools import missing
 
@@ -17,6 +19,7 @@ OFFLINE = {
     "PIP_FIND_LINKS": WHEELS,
     "PIP_COMPILE": "0",
 }
+TOP = Path(__file__).parents[2]
 GIT = "git -c user.name=Ada -c user.email=ada@example.org"
 
 
@@ -51,8 +54,9 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
         return result.stdout
 
     script = shutil.copy(clone / "install.sh", nacre.work)
-    first = install("sh", script, clone.as_uri(), NACRE_VERSION="7.0.0")
+    first = install("sh", script, clone.as_uri(), NACRE_VERSION="7.0.0", CC="absent-cc")
     assert first.returncode == 0, first.stdout + first.stderr
+    assert "Not compiling" in first.stdout
     assert "Installed nacre 7.0.0" in first.stdout
     assert first.stdout.endswith("Sandboxes work here.\n")
     try:
@@ -61,7 +65,7 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
         assert (absent.returncode, "has no version 6.0.0" in absent.stderr) == (1, True)
         assert json.loads(ok("status", "-o", "json"))["version"] == "7.0.0"
 
-        second = install(clone / "install.sh")
+        second = install(clone / "install.sh", NACRE_COMPILE="0")
         assert second.returncode == 0, second.stdout + second.stderr
         shutil.rmtree(clone)
         assert json.loads(ok("status", "-o", "json"))["version"] == "8.0.0"
@@ -70,6 +74,25 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
         nacre.bare(program, "sandbox", "delete", "--all")
         nacre.bare(program, "gateway", "stop")
     assert sorted(os.listdir(program.parent)) == ["nacre", "nacre-prover"]
+    assert not list(nacre.home.rglob("_compiled*.so"))
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes over a minute: `make test COMPILED=1` runs it")
+@pytest.mark.timeout(600)
+def test_with_a_compiler_it_compiles_and_leaves_the_source_as_it_was(nacre, serve, source):  # noqa: F811
+    result = nacre.bare(source / "install.sh", env=OFFLINE, timeout=500)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert not list(source.rglob("*.so"))
+
+    server = serve("docs.example")
+    maps = f"curl -fsS {server.url} >/dev/null; echo; read _"
+    program = nacre.home / ".local/bin/nacre"
+    run = (program, "run", "--allow", "docs.example", "--", "sh", "-ec", maps)
+    with nacre.start(*run, stdin=PIPE, stdout=PIPE) as process:
+        process.stdout.readline()
+        loaded = Path(f"/proc/{process.pid}/maps").read_text()
+    assert len(server.requests) == 1
+    assert "/nacre/_supervisor/exchange.cpython-" in loaded
 
 
 @pytest.mark.parametrize(
@@ -79,11 +102,12 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
         (("--help",), {}, "usage"),
         ((".",), {}, "does not hold Nacre"),
         (("file:///absent",), {}, "cannot clone"),
+        ((TOP,), {"NACRE_COMPILE": "yes"}, "must be 0 or 1"),
         ((".",), {"PYTHON": "/bin/false"}, "Python 3.11"),
     ],
 )
 def test_a_refusal_installs_nothing(nacre, words, variables, reason):
-    script = shutil.copy(Path(__file__).parents[2] / "install.sh", nacre.work)
+    script = shutil.copy(TOP / "install.sh", nacre.work)
     result = nacre.bare("sh", script, *words, env=OFFLINE | variables)
     assert (result.returncode, reason in result.stderr) == (1, True), result.stderr
     assert not os.listdir(nacre.home)

@@ -1,5 +1,6 @@
 """Sides of a comparison from dictionaries, and an oracle that is the supervisor's own pipeline."""
 
+import asyncio
 from functools import cache
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from nacre._providers.keys import discover_keys
 from nacre._supervisor.message import Request
 from nacre._supervisor.pipeline import Pipeline
 from nacre._supervisor.refusal import Refusal
+from nacre._supervisor.service import Service
 from nacre._supervisor.settings import Settings
 from nacre._supervisor.websocket import WebSocket
 from tests.policy.build import text
@@ -39,13 +41,17 @@ def _keys(of):
     return discover_keys(of.profiles, of.policy, environ, [])
 
 
+async def _service(settings):
+    return Service(settings, ())
+
+
 class _Supervisor:
     def __init__(self, of, keys):
         policy = of.policy
         opened = tuple(rule._replace(any_program=rule.origin) for rule in policy.rules)
         self.engine = Engine(policy, of.links or {})
         self.anyone = Engine(policy._replace(rules=opened), {})
-        self.service = SimpleNamespace(settings=Settings(policy, keys, None))
+        self.service = asyncio.run(_service(Settings(policy, keys, None)))
         self.pipeline = cache(self._pipeline)
 
     def _pipeline(self, programs, host, port, address):

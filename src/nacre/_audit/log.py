@@ -41,11 +41,11 @@ class JsonLog:
                 from nacre._audit.ocsf import Records  # slow to import, and a run may have no event
 
                 self._records = Records(os.urandom(8).hex())
-            now, encode = time.time_ns() // 1_000_000, self._records.next
+            now = time.time_ns() // 1_000_000
             if self._untold:
                 count = self._records.dropped(self._untold, now, "while the log took no writes")
                 self._untold = self._untold if self._write(count) else 0
-            lost = self._write(b"".join([encode(event, now) for event in events]))
+            lost = self._write(self._records.lines(events, now))
             self._untold += lost
             self._lost += lost
 

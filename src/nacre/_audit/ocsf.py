@@ -114,6 +114,7 @@ class Records:
     def __init__(self, epoch: str, sequence: int = 0) -> None:
         self._epoch = epoch
         self.sequence = sequence
+        self._now, self._time = -1, b""
         metadata = {
             "version": VERSION,
             "product": _PRODUCT,
@@ -123,6 +124,9 @@ class Records:
             "sequence": Raw(_GAP),
         }
         self._ending = (b',"metadata":%b}\n' % encode(metadata)).split(_GAP)
+
+    def lines(self, events: list[Event], milliseconds: int) -> bytes:
+        return b"".join([self.next(event, milliseconds) for event in events])
 
     def next(self, event: Event, milliseconds: int) -> bytes:
         fields = encode(event.path)[1:-1].join(_around_path(event[:5], event[6:]))
@@ -145,5 +149,7 @@ class Records:
 
     def _numbered(self, fields: bytes, milliseconds: int) -> bytes:
         self.sequence += 1
-        ending = (b"%d" % self.sequence).join(self._ending)
-        return b'%b,"time":%d%b' % (fields, milliseconds, ending)
+        if milliseconds != self._now:
+            self._now, self._time = milliseconds, b',"time":%d' % milliseconds
+        number, (first, second, last) = str(self.sequence).encode(), self._ending
+        return b"".join([fields, self._time, first, number, second, number, last])

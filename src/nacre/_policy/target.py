@@ -8,11 +8,8 @@ MAX_PATH_BYTES = 4096
 MASKED = "[CREDENTIAL]"  # what a policy and the log see in a path in place of a key
 
 _PLAIN = rb"A-Za-z0-9\-._~!$&'()*+,=:@"  # what a canonical path leaves unescaped
-# No possessive quantifiers: before Python 3.11.5 they let a group keep a failed attempt.
-_CANONICAL = re.compile(
-    rb"(?=/)((?:/(?!\.\.?(?:[/?]|\Z))[" + _PLAIN + rb"]+)*/?)"
-    rb'(?:\?([!"$&-~]*(?:%[0-7][0-9A-Fa-f][!"$&-~]*)*))?'
-)
+_PLAIN_PATH = re.compile(rb"/[/" + _PLAIN + rb"]*")
+_PLAIN_QUERY = re.compile(rb'[!"$&-~]*(?:%[0-7][0-9A-Fa-f][!"$&-~]*)*')
 _DOTS = (b".", b"..")
 
 
@@ -27,12 +24,13 @@ class Target(NamedTuple):
 
 
 def canonical_target(raw: bytes, allow_encoded_slash: bool) -> Target:
-    if len(raw) <= MAX_PATH_BYTES and (ready := _CANONICAL.fullmatch(raw)):
-        path, query = ready.groups()
-        return Target(path.decode(), None if query is None else query.decode(), None)
+    path, mark, query = raw.partition(b"?")
+    if len(raw) <= MAX_PATH_BYTES and _PLAIN_PATH.fullmatch(path):
+        text = path.decode()
+        if "//" not in text and "/." not in text and (not query or _PLAIN_QUERY.fullmatch(query)):
+            return Target(text, query.decode() if mark else None, None)  # nothing is to be changed
     if re.search(rb'[^!"$-~]', raw):
         raise TargetError("the request target holds a space, a #, a control or a non-ASCII byte")
-    path, mark, query = raw.partition(b"?")
     authority = None
     if absolute := re.fullmatch(rb"(?i:https?)://([^/@]+)(/.*)?", path):
         authority, path = absolute[1].decode(), absolute[2] or b"/"

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from nacre._policy.globs import host_matches, selects_path
@@ -157,12 +158,9 @@ class Injection:
         return _quoted(key, safe="!$&'()*+,=:@")
 
     def _in_header(self, value: bytes) -> bytes:
-        found = _WHOLE_OR_AFTER_A_WORD.fullmatch(value)
-        if not found or found[1].find(_MARK) >= 0:
-            raise unavailable("a placeholder must be a header's whole value, or follow one word")
+        word, name = _word_and_name(value)
         self._has_key = True
-        key = self._binding.key_for(found[2].decode(), self._checked_path)
-        return found[1] + key.secret.encode()
+        return word + self._binding.key_for(name, self._checked_path).secret.encode()
 
     def _in_basic(self, value: bytes) -> bytes:
         try:
@@ -209,6 +207,14 @@ class Injection:
         pairs = self.query.split("&") if self.query else []
         if name not in (pair.partition("=")[0] for pair in pairs):
             self.query = "&".join([*pairs, f"{name}={_quoted(key)}"])
+
+
+@lru_cache(maxsize=8)  # a program sends the same with each request
+def _word_and_name(value: bytes) -> tuple[bytes, str]:
+    found = _WHOLE_OR_AFTER_A_WORD.fullmatch(value)
+    if not found or _MARK in found[1]:
+        raise unavailable("a placeholder must be a header's whole value, or follow one word")
+    return found[1], found[2].decode()
 
 
 def _quoted(key: Key, safe: str = "") -> str:

@@ -21,7 +21,6 @@ from nacre._supervisor.advisor import HOST
 from nacre._supervisor.boundary import binary_paths, links_in
 from nacre._supervisor.connection import Connection
 from nacre._supervisor.own import RELAY, Own
-from nacre._supervisor.pipeline import forget_verdicts
 from nacre._supervisor.refusal import denial_event
 from nacre._supervisor.service import Service
 from nacre._supervisor.settings import Settings, TrippedError
@@ -102,7 +101,6 @@ class Gate:
             self._asked.update(paths)
         self._engine = _engine(settings, self._links)
         self.service.settings = settings
-        forget_verdicts()
         if self.service.watch.isolated:
             return self._isolate()
         turn_of(self.service.loop).severed = False
@@ -143,7 +141,6 @@ class Gate:
         self._ends += filter(None, (connection.hold_open() for connection in self._open))
         turn_of(service.loop).sever()
         service.settings = service.settings._replace(keys=(), retired=())
-        forget_verdicts()
         self.review()
 
     def _on_frozen(self) -> None:

@@ -191,6 +191,10 @@ class Link(Protocol):
     def begin(self, request: Request, driver: Driver) -> Side: ...
 
 
+def lines(headers: Headers) -> bytes:
+    return b"".join([name + b": " + value + b"\r\n" for name, value in headers])
+
+
 def head_size(first_line: bytes, headers: Headers) -> int:
     return len(first_line) + sum(len(name) + len(value) + 4 for name, value in headers)
 
@@ -212,5 +216,6 @@ _GRPC_KINDS = (b"application/grpc+", b"application/grpc;")
 
 
 def _length(value: bytes) -> int | None:
-    digits = value.lstrip(b"0")
-    return int(digits or 0) if value.isdigit() and len(digits) <= _MAX_LENGTH_DIGITS else None
+    if len(value) > _MAX_LENGTH_DIGITS:
+        value = value.lstrip(b"0") or b"0"
+    return int(value) if value.isdigit() and len(value) <= _MAX_LENGTH_DIGITS else None

@@ -6,14 +6,13 @@ When the settings change, `follow` has what is in flight judged again.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from nacre._audit.event import Event, Flow
 from nacre._policy.barred import Barred
 from nacre._policy.decide import Denial, Route, Verdict
 from nacre._policy.model import Endpoint
-from nacre._policy.target import Target, TargetError, canonical_target
+from nacre._policy.target import TargetError, canonical_target
 from nacre._policy.tripwires import placeholder_trip
 from nacre._providers.inject import Binding, CredentialError, Injection
 from nacre._providers.keys import Key
@@ -48,20 +47,6 @@ class Passage:
         self.judged_body: bytes | None = None
         self.forms: Forms = ()  # what to scrub from the reply
         self.filter: ReplyFilter | None = None  # which does that, once the reply has begun
-
-
-@lru_cache(maxsize=256)  # an agent asks the same of its model or its tools again and again
-def _judge_head(
-    route: Route, binding: Binding, method: str, raw: bytes
-) -> tuple[Target, str, Verdict]:
-    target = canonical_target(raw, route.allow_encoded_slash)
-    masked = binding.mask(target.path)
-    return target, masked, route.request(method, masked, target.query)
-
-
-def forget_verdicts() -> None:
-    """Each holds on to the policy and the keys that it was made under."""
-    _judge_head.cache_clear()
 
 
 class Pipeline:
@@ -115,15 +100,17 @@ class Pipeline:
     def admit(self, request: Request) -> Passage:
         route = self.route
         try:
-            judged = _judge_head(route, self.binding, request.method, request.target)
+            path, query, authority = canonical_target(request.target, route.allow_encoded_slash)
         except TargetError as error:
             raise self.refusal(400, "invalid_request_target", str(error)) from None
-        (path, query, authority), request.path, verdict = judged
-        for named in (request.authority, authority and authority.encode()):
-            if named is not None and (not named or named.lower() not in self._authorities):
-                reason = f"the request names another host than {self.flow.authority}"
-                raise self.refusal(403, "request_authority_mismatch", reason)
-        request.authority = request.authority or self._authority
+        request.path = self.binding.mask(path)
+        verdict = route.request(request.method, request.path, query)
+        if authority:
+            self._check_authority(authority.encode())
+        if request.authority is None:
+            request.authority = self._authority
+        elif request.authority != self._authority:
+            self._check_authority(request.authority)
         for method in request.overrides:
             if verdict.needs_body:
                 raise self.refusal(400, "invalid_request", "a method override is ambiguous here")
@@ -147,6 +134,11 @@ class Pipeline:
         ):
             passage.needs_body = True
         return passage
+
+    def _check_authority(self, named: bytes) -> None:
+        if not named or named.lower() not in self._authorities:
+            reason = f"the request names another host than {self.flow.authority}"
+            raise self.refusal(403, "request_authority_mismatch", reason)
 
     async def inspect(
         self, passage: Passage, read: ReadBody, chain: "Chain | None"

@@ -5,7 +5,16 @@ from collections import deque
 from nacre._providers.inject import Headers
 from nacre._providers.scrub import Forms, Scrubber, masked, scrubbed, scrubbed_headers
 from nacre._supervisor.decoding import Decoder, DecodingError
-from nacre._supervisor.message import PLAIN_END, Event, Reply, Request, is_grpc, values, without
+from nacre._supervisor.message import (
+    PLAIN_END,
+    Event,
+    Reply,
+    Request,
+    is_grpc,
+    lines,
+    values,
+    without,
+)
 
 _GRPC_PREFIX = 5  # a flag for compression, and a length
 
@@ -29,7 +38,7 @@ def filter_reply(
 ) -> "ReplyFilter | None":
     """Scrubs the head, and the body too if `events` holds all of it. Returns what is needed for
     anything still to come."""
-    head = reply.reason + b"\n".join(map(b":".join, reply.headers))
+    head = reply.reason + lines(reply.headers)
     if scrubbed(forms, head) != head:
         reply.reason = scrubbed(forms, reply.reason)
         reply.headers = scrubbed_headers(forms, reply.headers)

@@ -2,9 +2,9 @@
 
 from nacre._providers.inject import Headers
 from nacre._supervisor.http1.reader import ReplyReader
-from nacre._supervisor.http1.writer import CHUNKED, Writer, lines
+from nacre._supervisor.http1.writer import CHUNKED, Writer
 from nacre._supervisor.leg import Leg
-from nacre._supervisor.message import PLAIN_END, Driver, Fault, Request, Side
+from nacre._supervisor.message import PLAIN_END, Driver, Fault, Request, Side, lines
 
 
 class Http1Client(Writer):

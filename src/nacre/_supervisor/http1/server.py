@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from nacre._supervisor.http1.reader import RequestReader
-from nacre._supervisor.http1.writer import CHUNKED, Writer, lines
+from nacre._supervisor.http1.writer import CHUNKED, Writer
 from nacre._supervisor.leg import Leg
-from nacre._supervisor.message import Driver, End, Fault, Front, Reply, Request
+from nacre._supervisor.message import Driver, End, Fault, Front, Reply, Request, lines
 
 # Closing on a client that is still sending would reset the connection and lose our reply.
 _LINGER_SECONDS = 1.0

@@ -2,12 +2,9 @@
 
 from nacre._providers.inject import Headers
 from nacre._supervisor.leg import Leg
+from nacre._supervisor.message import lines
 
 CHUNKED = b"Transfer-Encoding: chunked\r\n"
-
-
-def lines(headers: Headers) -> bytes:
-    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n" if headers else b""
 
 
 class Writer:

@@ -126,7 +126,7 @@ def test_a_bad_quantity_starts_nothing(nacre):
     assert "--memory 512m: give a size, such as 512Mi" in refusal(nacre, "--memory", "512m")
 
 
-@pytest.mark.parametrize(("flags", "most"), [((), 4098), (("--pids", "5000"), 5002)])
+@pytest.mark.parametrize(("flags", "most"), [((), 4097), (("--pids", "5000"), 5001)])
 def test_processes_have_a_ceiling_that_only_the_flag_raises(nacre, flags, most):
     inherited = resource.getrlimit(resource.RLIMIT_NPROC)[1]
 

@@ -150,7 +150,7 @@ async def test_a_start_can_be_cancelled_at_each_step(harness, runtime, monkeypat
     monkeypatch.setattr(Link, "send", count)
     monkeypatch.setattr(Link, "next", after_a_turn)
     zygotes = (runtime._zygote("native")._process.pid, runtime._shared.zygote._process.pid)
-    for step in range(1, 7):
+    for step in range(1, 9):
         left, starting = step, asyncio.create_task(runtime.start(plan()))
         with pytest.raises(asyncio.CancelledError):
             await starting

@@ -95,6 +95,8 @@ def _start(args: argparse.Namespace, options: Options) -> int:
         launcher.stop()
         launcher = Launcher(DRIVERS[options.driver].package)
     try:
+        if options.driver == NATIVE and not options.has_limits:
+            launcher.channel.send("begin")
         return run(launcher, options, os.environ)
     except StartError as error:
         say(str(error))

@@ -50,7 +50,7 @@ def fitted(
             publisher = Publisher(parse_ports(options.publish), launcher.channel)
             held.callback(publisher.close)
             result = result._replace(started=publisher.start)
-        if (options.cpu, options.memory, options.pids) != (None, None, None):
+        if options.has_limits:
             from nacre._drivers.limits import parse_limits
 
             spec = spec._replace(limits=parse_limits(options.cpu, options.memory, options.pids))

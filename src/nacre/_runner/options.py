@@ -30,3 +30,7 @@ class Options(NamedTuple):
     pull: bool = False
     gpu: bool = False
     driver: str = "native"
+
+    @property
+    def has_limits(self) -> bool:
+        return (self.cpu, self.memory, self.pids) != (None, None, None)

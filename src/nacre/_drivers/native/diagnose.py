@@ -68,7 +68,7 @@ def explain(code: int, detail: str, setting: Callable[[str], str] = _setting) ->
     """The launcher's failure, with the host's likely reason."""
     lines = [f"cannot build the sandbox: {detail}"]
     if code in _REFUSALS and re.match(
-        r"unshare|setns|fsmount\(proc|/proc/(sys/|\w+/(setgroups|.id_map))", detail
+        r"clone|unshare|setns|fsmount\(proc|/proc/(sys/|\w+/(setgroups|.id_map))", detail
     ):
         causes = [row[2:] for row in _SETTINGS if setting(row[0]) == row[1]]
         lines += causes[0] if causes else (

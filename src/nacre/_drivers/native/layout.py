@@ -11,7 +11,7 @@ from nacre._workspace.view import UPPER, WORK, Mount
 
 _HOSTNAME = "nacre"
 _USUAL_TASKS = 4096  # processes and threads, so that no fork loop takes the whole machine's
-_OWN_TASKS = 2  # the launcher and pid 1 are counted too
+_OWN_TASKS = 1  # pid 1 is counted too
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",

@@ -59,9 +59,9 @@ def terms(run: Run) -> dict[str, object]:
     return {"tokens": hashes, "grace": GRACE_SECONDS}
 
 
-async def built(link: Link) -> Child:
-    """Gives its pid 1."""
+async def told(link: Link, step: str) -> Child:
+    """Gives pid 1 once it is `built`, or `forked`, which only the native launcher tells."""
     answer = await link.next()
-    if answer.kind != "built":
+    if answer.kind != step:
         raise diagnose.explain(answer.get("errno", int), answer.get("detail", str))
     return Child.behind(answer.take_fd())

@@ -24,7 +24,7 @@ _log = logging.getLogger("nacre._gateway.runtime")
 
 class LocalSupervision(Supervision):
     def __init__(self, shared: Shared, folder: Folder, record: Record, root: Child) -> None:
-        """`root` ends with the sandbox: its launcher until it is `built`, and then its pid 1."""
+        """`root` ends with the sandbox: its pid 1, or else its launcher until it is `built`."""
         super().__init__(shared, folder)
         self._record = record
         self._root = root
@@ -44,13 +44,9 @@ class LocalSupervision(Supervision):
             await self._folder.store_spooled(self._shared.store)
         self._start_keeping()
 
-    def built(self, init: Child, dismiss_launcher: bool) -> None:
-        launcher, self._root = self._root, init
-        with contextlib.closing(launcher):
-            self._record = self._record._replace(init=init.name)
-            self._folder.write(self._record)
-            if dismiss_launcher:
-                launcher.signal(signal.SIGKILL)
+    def built(self, init: Child) -> None:
+        self._root, self._record = init, self._record._replace(init=init.name)
+        self._folder.write(self._record)
 
     def attach(self) -> Link:
         return Link(connect_to(self._folder.attach))

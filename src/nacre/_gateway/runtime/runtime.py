@@ -6,8 +6,9 @@ import hmac
 import logging
 import os
 import resource
+import signal
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, TypeVar
 
 from nacre._channel.message import ChannelError
@@ -207,31 +208,36 @@ class Runtime:
             grants = compose(plan)
             return grants, prepare(plan, grants, limits, folder, self._state, notes)
 
-        grants, prepared = await _in_thread(work_out)
         native = plan.driver == NATIVE
-        folder.keep_output(None)
         launcher, link = await self._zygote(plan.driver).fork()
-        async with contextlib.AsyncExitStack() as held:
-            held.callback(link.close)
-            record = Record(launcher.name, run=prepared.run)
-            supervision = LocalSupervision(self._shared, folder, record, launcher)
-            box = self._adopt(folder, supervision, prepared.run)
-            await supervision.begin()  # it starts beside the building
+        with contextlib.closing(launcher), contextlib.closing(link):
+            if unlimited := native and not any(limits):
+                link.send("begin")
+            grants, prepared = await _in_thread(work_out)
+            folder.write(record := Record(launcher.name, run=prepared.run))
             ours = limits if native else Limits()
             launch.begin(launcher, link, prepared, folder, ours, plan.limits_required, notes)
+            folder.keep_output(None)
+            root = await launch.told(link, "forked") if native else launcher
+            record = record._replace(init=root.name) if native else record
+            supervision = LocalSupervision(self._shared, folder, record, root)
+            box = self._adopt(folder, supervision, prepared.run)
             box.notes += notes
-            if native:  # and reads its orders. Another driver could outlast their time limit.
-                ordering = asyncio.create_task(box.put_in_force(plan, grants))
-                held.push_async_callback(_end, ordering)
-            init = await launch.built(link)
-            supervision.built(init, dismiss_launcher=native and not any(limits))
-            if native:
-                await box.connect()
-                await ordering
-            else:
+            await supervision.begin()  # it starts beside the building
+            if not native:  # whose building could outlast the time limit of orders
+                supervision.built(await launch.told(link, "built"))
                 await box.put_in_force(plan, grants)
-                await box.connect()
-        await box.begin(prepared.argv, plan)
+                await box.begin(prepared.argv, plan, grants)
+                return box
+            async with (
+                _beside(box.put_in_force(plan, grants)) as ordering,
+                _beside(box.begin(prepared.argv, plan, grants)) as starting,
+            ):
+                (await launch.told(link, "built")).close()
+                await ordering
+                if unlimited:
+                    launcher.signal(signal.SIGKILL)  # for its memory
+                await starting
         return box
 
     async def _start_in_pods(self, plan: Plan, folder: Folder, tell: "Tell") -> Sandbox:
@@ -245,8 +251,7 @@ class Runtime:
         box.notes += notes
         await supervision.begin()
         await box.put_in_force(plan, grants)
-        await box.connect()
-        await box.begin(argv, plan)
+        await box.begin(argv, plan, grants)
         return box
 
     def _zygote(self, driver: str) -> Zygote:
@@ -307,9 +312,15 @@ async def _update_or_note(box: Sandbox, plan: Plan) -> None:
         box.notes.append(f"the sandbox has no network, since its policy cannot be used\n{error}")
 
 
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)
+@contextlib.asynccontextmanager
+async def _beside(work: Coroutine[None, None, None]) -> AsyncIterator[asyncio.Task[None]]:
+    """The work ends with the block."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _in_thread(work: Callable[[], T]) -> T:

@@ -97,8 +97,11 @@ class Sandbox:
         self._settled.set()
         return answer.get("started", bool)
 
-    async def begin(self, argv: list[str], plan: Plan) -> None:
+    async def begin(self, argv: list[str], plan: Plan, grants: Grants) -> None:
+        """Attach, and start the main command. pid 1 holds it until a supervisor has its orders."""
+        self._grants, self._environment = grants, variables(plan, grants, self._run, [])
         request = self._request(Command(argv, tty=self.tty), plan.awaited)
+        await self.connect()
         answer = await self._ask("main", shell=not plan.command, **request)
         if answer.kind == "failed":
             reason = one_line(answer.get("reason", str))

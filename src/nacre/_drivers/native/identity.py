@@ -78,9 +78,7 @@ def become(choice: Message, root: Root, ids: tuple[int, int], own: tuple[int, in
     """Take a user and group in the new namespace. `own` are those that we had outside it."""
     uid, gid = ids
     if choice.kind == "stranger":
-        os.setgroups([])
-        os.setresgid(gid, gid, gid)
-        os.setresuid(uid, uid, uid)
+        take_ids(uid, gid)
         prctl(PR_SET_DUMPABLE, 1)  # changing ids closed our own /proc entries to us
         return []
     write_file("/proc/self/setgroups", "deny")
@@ -94,6 +92,12 @@ def become(choice: Message, root: Root, ids: tuple[int, int], own: tuple[int, in
         "  it has no capabilities, but can read root's files in granted folders outside /etc\n"
         "  to avoid that, run nacre as an ordinary user"
     ]
+
+
+def take_ids(uid: int, gid: int) -> None:
+    os.setgroups([])
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
 
 
 def unused_id() -> int:

@@ -76,6 +76,9 @@ def _equip(first: int, way: Channel, channel: Channel, message: Message) -> Mess
         channel.send("forked", [pidfd := os.pidfd_open(first)])
         os.close(pidfd)
     way.send(choice.kind, **choice.fields)
+    way.receive()  # until pid 1 is that user, we need our rights in order to end it
+    if choice.kind == "stranger":
+        identity.take_ids(identity.unused_id(), identity.unused_id())
     return layout
 
 
@@ -95,9 +98,10 @@ def _be_init(channel: Channel, launcher: Channel, own: tuple[int, int]) -> None:
     root = rootfs.Root(layout)
     while (message := launcher.receive()).kind == "trees":
         root.trees.update(zip(message.strings("paths"), message.fds, strict=True))
-    launcher.close()
     notes = identity.become(message, root, (layout.get("uid", int), layout.get("gid", int)), own)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # only now, since a change of user clears it
+    launcher.send("done")
+    launcher.close()
     syscall("unshare", sum(_WITH_LAYOUT.values()), about="namespaces")
     root.open_sources()
     init = Init(root.enter(), notes, cgroups, tasks=layout.get("tasks", int))

@@ -101,6 +101,7 @@ class Gate:
             self._asked.update(paths)
         self._engine = _engine(settings, self._links)
         self.service.settings = settings
+        self.service.kept.clear()  # no new route would take them, and they hold the old policy
         if self.service.watch.isolated:
             return self._isolate()
         turn_of(self.service.loop).severed = False

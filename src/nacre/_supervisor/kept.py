@@ -26,6 +26,10 @@ class Kept:
                 return link
         return None
 
+    def clear(self) -> None:
+        for link in list(self._links):
+            self._drop(link)
+
     def _drop(self, link: Link) -> None:
         self._links.pop(link)[1].cancel()
         link.leg.close()

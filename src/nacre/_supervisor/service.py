@@ -1,6 +1,7 @@
 """What all of a supervisor's connections share."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Coroutine, Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from nacre._audit.event import Event, Sink
 from nacre._supervisor.kept import Kept
 from nacre._supervisor.mends import ignore_abandoned_handshakes
+from nacre._supervisor.roots import find_index
 from nacre._supervisor.settings import Settings
 from nacre._supervisor.trust import read_roots
 from nacre._supervisor.watch import Watch
@@ -34,7 +36,7 @@ class Service:
         self.kept = Kept()
         self.held_bytes = 0
         self.workers = Workers()
-        self._contexts: dict[tuple[str, ...], ssl.SSLContext] = {}
+        self._contexts: dict[tuple[str, ...], tuple[ssl.SSLContext, str | None]] = {}
         self._sinks = sinks
         self._flush_due = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -69,12 +71,16 @@ class Service:
         return Authority(self.settings.trust.authority)
 
     def upstream_context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
-        assert self.settings.trust
-        if protocols not in self._contexts:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            if roots := read_roots(self.settings.trust.roots):
+        trust = self.settings.trust
+        assert trust
+        context, index = self._contexts.get(protocols, (None, None))
+        if not context or (index and not os.path.isdir(index)):
+            context, roots = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), read_roots(trust.roots)
+            if index := None if self.settings.elsewhere else find_index(trust.folder, roots):
+                context.load_verify_locations(capath=index)
+            elif roots:
                 context.load_verify_locations(cadata=roots.decode())
             if protocols:
                 context.set_alpn_protocols(protocols)
-            self._contexts[protocols] = context
-        return self._contexts[protocols]
+            self._contexts[protocols] = context, index
+        return context

@@ -28,7 +28,7 @@ class TrustError(Exception):
 
 
 class Trust(NamedTuple):
-    folder: str  # holds BUNDLE and JAVA_STORE
+    folder: str  # holds BUNDLE, JAVA_STORE and an index of the roots
     authority: bytes  # the CA's key and certificate
     roots: list[str]  # files
 
@@ -68,9 +68,10 @@ def _renew(store: str, folder: str, roots: list[str]) -> None:
     import tempfile
 
     from nacre._supervisor import authority
+    from nacre._supervisor.roots import write_index
 
     key, certificate = authority.create()
-    bundle = certificate + read_roots(roots)
+    bundle = certificate + (upstream := read_roots(roots))
     try:
         java_store = authority.java_store(bundle)
     except ValueError:
@@ -90,6 +91,7 @@ def _renew(store: str, folder: str, roots: list[str]) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+        write_index(draft, upstream)
         os.rename(draft, folder)
     except OSError:
         shutil.rmtree(draft)

@@ -10,7 +10,8 @@ import re
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+
+from nacre._hints import Any
 
 MAX_DEPTH = 256
 MAX_LISTED = 200  # skipped entries that are named; the rest are counted
@@ -109,16 +110,17 @@ def unpack(
     os.makedirs(folder, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), folder)
-    tally, source = Tally(), _Source(read)
+    tally = Tally()
+    source: Any = _Source(read)
     modes: dict[tuple[str, ...], int] = {}
     top = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with tarfile.open(
-            fileobj=cast(Any, source), mode="r|", bufsize=_CHUNK, encoding="utf-8", tarinfo=Member
+            fileobj=source, mode="r|", bufsize=_CHUNK, encoding="utf-8", tarinfo=Member
         ) as archive:
             while member := archive.next():
-                cast(Any, archive).members.clear()  # it would remember every one
-                cast(Any, archive).pax_headers.clear()  # and every global header
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every one
+                archive.pax_headers.clear()  # type: ignore[attr-defined]  # and global headers
                 if member.size < 0:
                     raise ValueError("a size is negative")
                 # Not by its size, which a folder or a link may state without having any content.

@@ -11,6 +11,7 @@ import signal
 
 from nacre._channel.local import Channel
 from nacre._channel.message import ChannelError
+from nacre._drivers import heap
 from nacre._drivers.native.process import CHANNEL_FD
 from nacre._sandbox.linux import PR_SET_CHILD_SUBREAPER, close_from, prctl
 
@@ -23,9 +24,9 @@ def main(modules: list[str]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel reaps them
     prctl(PR_SET_CHILD_SUBREAPER, 1)  # and their orphans
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1])  # until a child can take it
-    gc.disable()  # a child would fill the holes that a collection leaves, and copy their pages
+    gc.disable()
     first, *_ = [importlib.import_module(name) for name in modules]
-    gc.freeze()  # a collection in a child would copy every page
+    heap.settle()
     channel = Channel(CHANNEL_FD)
     while True:
         try:

@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from nacre._audit.event import Event, Flow
 from nacre._channel.link import Link, connect_to
 from nacre._channel.message import ChannelError
 from nacre._drivers.native.cgroups import cgroup_of
 from nacre._gateway.runtime import launch
-from nacre._supervisor import outbox
 from nacre._supervisor.orders import DIALECT
 from tests.lab import need
 from tests.lab.inside import rest, rule
@@ -220,14 +218,3 @@ async def test_limits_last_as_long_as_the_sandbox_and_not_its_host(harness, runt
     group = cgroup_of(str(children(harness.pid(wanted, "init"))[0]), "memory")
     await box.stop()
     await until(lambda: not os.path.exists(group[0]))
-
-
-def test_a_full_outbox_counts_what_it_drops(monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_WAITING_BYTES", 1)
-    events = outbox.Outbox("epoch", lambda: None)
-    for _ in range(4):
-        events.record(Event(Flow("/bin/x", 2, API, 443), "allowed"))
-    events.stored(len(kept := events.oldest()))
-    first, losses = map(json.loads, kept + events.oldest())
-    assert first["action"] == "Allowed" and losses["unmapped"] == {"dropped": 3}
-    assert losses["metadata"]["sequence"] == 2

@@ -272,7 +272,7 @@ class Resident:
         if self._link and not self._unanswered and (batch := self.outbox.oldest()):
             self._unanswered = len(batch)
             self._link.send("events", lines=b"".join(batch).decode())
-        (self._stored.clear if self._unanswered else self._stored.set)()
+        (self._stored.set if self.outbox.empty else self._stored.clear)()
 
     def _report(self, _loop: object, context: dict[str, Any]) -> None:
         """Only the kind of exception: its words could quote a request."""

@@ -122,7 +122,7 @@ def read(data):
             if flags & PADDED and payload:
                 payload = payload[1 : len(payload) - payload[0]]
         if kind == RESET:
-            stream.over = True
+            stream.over = bool(stream.heads)  # h2 lets pass a reset of what has not begun
             continue
         if kind == DATA:
             stream.body += payload

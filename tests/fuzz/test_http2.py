@@ -91,6 +91,7 @@ def test_the_upstream_sees_exactly_the_streams_that_were_allowed(inside, serve_r
     upstream = Upstream() if tls else Http2Upstream()
     server = serve_raw(HOST, upstream, port, tls)
     box, meant, due, count = inside(rule(rest(HOST, port=port, **RULES))), Counter(), set(), 0
+    origins = {}
     for random in cases(80):
         messages, expected, paths = [], {}, set()
         for number in range(1, random.choice((2, 4, 6, 8)), 2):
@@ -106,6 +107,7 @@ def test_the_upstream_sees_exactly_the_streams_that_were_allowed(inside, serve_r
         if not sound:
             sent = frames.damaged(random, sent, request(b"DELETE", b"/no/stray"), traffic.SMUGGLED)
         data = frame(SETTINGS) + b"".join(sent)
+        origins |= {path.encode(): data for path in paths}
         meant.update(completed(data, by_length=version == "1.1"))
         sock = box.tls(HOST, protocols=("h2",)) if tls else box.connect(HOST, port)
         got = statuses(sock, cut(random, PREFACE + data), expected, 30 if sound else PATIENCE)
@@ -125,7 +127,9 @@ def test_the_upstream_sees_exactly_the_streams_that_were_allowed(inside, serve_r
     assert due <= {named(found)[1] for found in upstream.whole}
     for found in (*upstream.whole, *upstream.cut_short):
         check_permitted(found, HOST)
-    assert not Counter((found.head.method, bytes(found.body)) for found in upstream.whole) - meant
+    for found in upstream.whole:
+        meant[key := (found.head.method, bytes(found.body))] -= 1
+        assert meant[key] >= 0, f"{key} from {origins.get(found.head.target)}"
     assert len(upstream.whole) > count / 3
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nacre._drivers.native.diagnose import check_host
 from nacre._drivers.native.process import Launcher
-from nacre._drivers.spec import RUNTIME_FOLDER, USER_NAME, Spec
+from nacre._drivers.spec import RUNTIME_FOLDER, USER_NAME, USUAL_ACCOUNTS, Spec, passwd_row
 from nacre._hints import NamedTuple
 from nacre._workspace.view import UPPER, WORK, Mount
 
@@ -29,12 +29,12 @@ class Handles(NamedTuple):
 
 
 def etc_texts(spec: Spec) -> dict[str, str]:
-    home = spec.view.home.translate({ord(":"): "_", ord("\n"): "_"})
+    own = {
+        "passwd": passwd_row(USER_NAME, spec.uid, spec.gid, spec.view.home),
+        "group": f"{USER_NAME}:x:{spec.gid}:",
+    }
     return {
-        "passwd": "root:x:0:0::/root:/bin/sh\n"
-        f"{USER_NAME}:x:{spec.uid}:{spec.gid}::{home}:/bin/sh\n"
-        "nobody:x:65534:65534::/:/bin/false\n",
-        "group": f"root:x:0:\n{USER_NAME}:x:{spec.gid}:\nnogroup:x:65534:\n",
+        **{file: f"{root}\n{own[file]}\n{none}\n" for file, (root, none) in USUAL_ACCOUNTS.items()},
         "hostname": f"{_HOSTNAME}\n",
         "hosts": f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost ip6-localhost\n",
         "resolv.conf": "nameserver 127.0.0.1\n",

@@ -27,6 +27,7 @@ from nacre._gateway.runtime.process import Process
 from nacre._gateway.runtime.supervision import Supervision
 from nacre._policy.compose import default_policy
 from nacre._providers.keys import with_placeholders
+from nacre._runner import loopback
 from nacre._runner.furnish import with_arguments
 from nacre._supervisor.orders import Orders
 from nacre._supervisor.tripped import forget_trip
@@ -35,7 +36,6 @@ _ANSWER_SECONDS = 60.0
 _LAST_OUTPUT_SECONDS = 5.0
 _ATTACH_AGAIN_SECONDS = 0.2
 _QUARANTINED = "the sandbox is quarantined"
-_LOOPBACK = ("127.0.0.1", "::1")
 # A login shell, less /etc/profile, which would replace the sandbox's PATH.
 _LOGINS = {
     "/bin/bash": (
@@ -212,17 +212,19 @@ class Sandbox:
 
     async def dial(self, port: int) -> socket.socket:
         """A connection to a server on the sandbox's loopback."""
-        for address in _LOOPBACK if 0 < port < 65536 else ():
+
+        async def ask(address: str) -> Message:
             with contextlib.closing(await self._use("dial", address=address, port=port)) as stream:
-                try:
-                    answer = await stream.next()
-                    fd = answer.take_fd() if answer.kind == "dialling" else None
-                except ChannelError:
-                    raise Gone("the sandbox has ended") from None
-            if fd is not None and (sock := await _connected(socket.socket(fileno=fd))):
-                self._dialled.add(sock)
-                return sock
-        raise Refused(f"nothing in the sandbox listens on port {port}")
+                return await stream.next()
+
+        try:
+            sock = await loopback.dial(ask) if 0 < port < 65536 else None
+        except ChannelError:
+            raise Gone("the sandbox has ended") from None
+        if not sock:
+            raise Refused(f"nothing in the sandbox listens on port {port}")
+        self._dialled.add(sock)
+        return sock
 
     async def _transfer(self, kind: str, path: str, single_file: bool) -> Process:
         if "\0" in path:
@@ -308,19 +310,3 @@ class Sandbox:
                     await asyncio.sleep(_ATTACH_AGAIN_SECONDS)
         self._settled.set()
         self._ended.set()
-
-
-async def _connected(sock: socket.socket) -> socket.socket | None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    with contextlib.ExitStack() as unless_connected:
-        unless_connected.enter_context(sock)
-        sock.setblocking(False)
-        loop.add_writer(sock, ready.set)
-        try:
-            await ready.wait()
-        finally:
-            loop.remove_writer(sock)
-        if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            return None
-        unless_connected.pop_all()
-    return sock

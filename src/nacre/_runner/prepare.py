@@ -15,7 +15,7 @@ from nacre._runner.furnish import with_arguments
 from nacre._runner.options import Options
 from nacre._supervisor import trust
 from nacre._workspace.implicit import writable_folders
-from nacre._workspace.paths import WorkspaceError, parents, resolve_output, within
+from nacre._workspace.paths import WorkspaceError, one_look, parents, resolve_output, within
 from nacre._workspace.places import Places
 from nacre._workspace.view import View
 
@@ -49,7 +49,8 @@ def prepare(
         if stat.S_ISREG(os.fstat(log).st_mode):
             composed = composed._replace(inputs=[*composed.inputs, options.log])
     kept = Kept(places.kept_home() if places.has_own_home and not options.fresh else "")
-    spec, cwd, env, provider_env = assemble(composed, keys, roots, kept, environ, notes)
+    with one_look():
+        spec, cwd, env, provider_env = assemble(composed, keys, roots, kept, environ, notes)
     _note_hidden_repository(spec.view, places, notes)
     argv = [with_placeholders(word, keys) for word in options.command]
     if argv != list(options.command):

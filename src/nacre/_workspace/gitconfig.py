@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from nacre._workspace.paths import read_start
+from nacre._workspace.paths import read_start, real_path
 
 CONFIG, IGNORED = "gitconfig", "gitignore"
 
@@ -29,9 +29,9 @@ def inner_files(
     chosen = environ.get("GIT_CONFIG_GLOBAL")
     files = [chosen] if chosen else [f"{xdg}/git/config", f"{home}/.gitconfig"]
     found = dict(_wanted(files, home, git_folder, 0))
-    ignore = os.path.realpath(_expand(found.pop("excludesfile", f"{xdg}/git/ignore"), home))
+    ignore = real_path(_expand(found.pop("excludesfile", f"{xdg}/git/ignore"), home))
     # An agent that once worked on the user's dotfiles must not choose which file is copied in.
-    named_so = re.search("ignore|exclude", os.path.basename(ignore), re.IGNORECASE)
+    named_so = any(word in os.path.basename(ignore).lower() for word in ("ignore", "exclude"))
     lines = ["[include]", "\tpath = /etc/gitconfig", "[user]"]
     lines += [f'\t{key} = "{value.translate(_QUOTED)}"' for key, value in found.items()]
     if ignored := read_start(ignore, _MAX_IGNORED_BYTES) if named_so else "":

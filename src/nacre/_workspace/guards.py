@@ -7,7 +7,7 @@ import sys
 
 from nacre._policy.model import Policy
 from nacre._workspace.git import Repository, repository_in
-from nacre._workspace.paths import Sides, parents, resolve, within, within_any
+from nacre._workspace.paths import Sides, parents, real_path, resolve, within, within_any
 from nacre._workspace.places import Places
 from nacre._workspace.view import View
 
@@ -67,7 +67,7 @@ def make_own_folders(view: View, places: Places) -> None:
     """Only what exists can be hidden, and the agent must not get to make its own."""
     if view.shows(places.state):
         places.make_state()
-    for folder in filter(view.shows, map(os.path.realpath, places.private)):
+    for folder in filter(view.shows, map(real_path, places.private)):
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
         except OSError:
@@ -89,7 +89,7 @@ def make_missing_hooks(view: View) -> None:
 def _own_installation(places: Places) -> list[str]:
     paths = [sys.executable, sys.argv[0], *sys.path]
     if sys.prefix != sys.base_prefix:
-        whole = not within(places.work, os.path.realpath(sys.prefix))
+        whole = not within(places.work, real_path(sys.prefix))
         paths.append(sys.prefix if whole else f"{sys.prefix}/pyvenv.cfg")
     return paths
 
@@ -108,7 +108,7 @@ def _host_sockets(view: View) -> list[str]:
         paths = {os.fsdecode(row[row.find(b" /") + 1 : -1]) for row in table if b" /" in row}
     found = []
     # A name below /proc/self was its maker's, and would lead somewhere else for us.
-    for path in (os.path.realpath(name) for name in paths if not name.startswith("/proc/self/")):
+    for path in (real_path(name) for name in paths if not name.startswith("/proc/self/")):
         with contextlib.suppress(OSError):
             if view.shows(path) and stat.S_ISSOCK(os.lstat(path).st_mode):
                 found.append(path)

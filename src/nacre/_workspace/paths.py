@@ -1,13 +1,16 @@
 """Host paths, and the links on the way to them."""
 
+import _thread
+import contextlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from nacre._hints import NamedTuple
 
 _MAX_LINKS = 40
+_look = _thread._local()
 
 
 class WorkspaceError(Exception):
@@ -75,18 +78,36 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders)
 
 
+@contextlib.contextmanager
+def one_look() -> Iterator[None]:
+    """Within it, this thread reads each link once: a plan passes the same folders many times."""
+    _look.targets = {}
+    try:
+        yield
+    finally:
+        del _look.targets
+
+
+def real_path(path: str) -> str:
+    return resolve(path).real
+
+
 def resolve(path: str, locate: Callable[[str], str] = str) -> Resolved:
     """Like `realpath`, keeping the links. What does not exist is taken as written."""
     real, links, hops = "", dict[str, str](), 0
-    names = (path if os.path.isabs(path) else f"{os.getcwd()}/{path}").split("/")[::-1]
+    targets: dict[str, str] = getattr(_look, "targets", {})
+    names = (path if path.startswith("/") else f"{os.getcwd()}/{path}").split("/")[::-1]
     while names:
         name = names.pop()
         if name == "..":
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
-            try:
-                target = os.readlink(locate(f"{real}/{name}"))
-            except OSError:
+            if (target := targets.get(place := locate(f"{real}/{name}"))) is None:
+                try:
+                    target = targets[place] = os.readlink(place)
+                except OSError:
+                    target = targets[place] = ""
+            if not target:
                 real += "/" + name
                 continue
             if (hops := hops + 1) > _MAX_LINKS:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nacre._hints import NamedTuple
 from nacre._workspace.allowance import Allowance
-from nacre._workspace.paths import Sides, WorkspaceError, within, within_any
+from nacre._workspace.paths import Sides, WorkspaceError, real_path, within, within_any
 
 SPARE_HOME = "/home/sandbox"
 NO_WORKDIR = "/.nacre/none"  # for a sandbox that has none of the host's. Nothing is there.
@@ -67,7 +67,7 @@ def find_places(workdir: str | None, environ: Mapping[str, str], allow_broad: bo
     if workdir == "":
         raise WorkspaceError("--workdir is empty: name a folder, or leave the flag out")
     try:
-        work = os.path.realpath(workdir or os.getcwd())
+        work = real_path(workdir or os.getcwd())
     except FileNotFoundError:
         raise WorkspaceError("the current folder no longer exists") from None
     if not os.path.isdir(work):
@@ -87,7 +87,7 @@ def find_places(workdir: str | None, environ: Mapping[str, str], allow_broad: bo
 
 
 def state_folder(environ: Mapping[str, str]) -> str:
-    return os.path.realpath(_xdg_folder(environ, "XDG_STATE_HOME", ".local/state"))
+    return real_path(_xdg_folder(environ, "XDG_STATE_HOME", ".local/state"))
 
 
 def private_folders(environ: Mapping[str, str]) -> tuple[str, ...]:
@@ -107,4 +107,4 @@ def _xdg_folder(environ: Mapping[str, str], variable: str, usual: str) -> str:
 
 
 def _users_home(environ: Mapping[str, str]) -> str:
-    return os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
+    return real_path(environ.get("HOME") or os.path.expanduser("~"))

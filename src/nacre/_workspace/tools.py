@@ -17,6 +17,7 @@ _MARKED_PREFIXES = {
     "go.env": ("go.env", "VERSION", "pkg", "src"),
 }
 _PYENV_PARTS = ("bin", "libexec", "plugins", "pyenv.d", "shims", "version", "versions")
+_ONE_VERSION = r"/\.?(nvm|pyenv)/versions/(node/)?[^/]+/bin$"
 _MAX_INTERPRETERS = 4
 
 
@@ -81,7 +82,7 @@ class Tools:
                 yield "virtual environment", f"{folder}/python"
         elif os.path.isdir(f"{root}/shims") and os.path.isdir(f"{root}/versions"):
             yield from (("pyenv", f"{root}/{part}") for part in _PYENV_PARTS)
-        elif found := re.search(r"/\.?(nvm|pyenv)/versions/(node/)?[^/]+/bin$", folder):
+        elif found := "/versions/" in folder and re.search(_ONE_VERSION, folder):
             yield from ((found[1], path) for path in self._prefix(root))
         if os.path.isfile(f"{folder}/rustup"):
             rustup = self._environ.get("RUSTUP_HOME") or f"{self._home}/.rustup"

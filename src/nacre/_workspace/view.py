@@ -8,7 +8,7 @@ from nacre._hints import NamedTuple
 from nacre._policy.model import PathGrant, Policy
 from nacre._workspace.allowance import Allowance
 from nacre._workspace.gpu import GPU
-from nacre._workspace.paths import Sides, WorkspaceError, resolve, within, within_any
+from nacre._workspace.paths import Sides, WorkspaceError, real_path, resolve, within, within_any
 from nacre._workspace.places import Places
 
 # Granting one of these gives the sandbox's own, never the host's.
@@ -112,7 +112,7 @@ def plan_view(
     """`home_source` is the kept home, or empty for a home that ends with the run."""
     grants = [part for grant in policy.paths for part in _parts(grant, places)]
     agents = _agents_folders([grant for grant in grants if is_hosts(grant.path, places)], places)
-    places = places._replace(private=tuple(map(os.path.realpath, places.private)))
+    places = places._replace(private=tuple(map(real_path, places.private)))
     wanted: dict[str, Mount] = {}
     for grant in grants:
         for mount in _mounts(grant, places, home_source, agents, warnings):

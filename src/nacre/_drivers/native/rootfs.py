@@ -47,6 +47,9 @@ class Root:
         self._kinds: dict[str, str] = {}
         self._read_only: list[int] = []  # once their mount points are made
         self._root = -1
+        self._folders: dict[
+            str, tuple[int, str]
+        ] = {}  # passed so far: open, and on which kind
 
     def hide(self, paths: list[str]) -> None:
         self._hidden += paths
@@ -89,7 +92,9 @@ class Root:
         for whole in {source for kind, _, source, _ in self._steps if kind == "image"}:
             mounts.detach(fd := self._open(whole), whole)
             os.close(fd)
+            self._forget(whole)
         self._guard()
+        self._forget("")
         mounts.pivot_root(self._root)
         for mount in (*self._read_only, self._root):
             mounts.make_read_only(mount)
@@ -134,6 +139,7 @@ class Root:
         for path in (lower, os.path.dirname(upper)):
             fds[path] = self._open(path)
             mounts.detach(fds[path], path)
+            self._forget(path)
         for fd in fds.values():
             os.close(fd)
         return tree
@@ -180,6 +186,7 @@ class Root:
         mounts.move_mount(tree, target, path)
         os.close(tree)
         os.close(target)
+        self._forget(path)
 
     def _open(self, path: str) -> int:
         return mounts.open_path("." + path, self._root)
@@ -189,20 +196,28 @@ class Root:
 
     def _make(self, path: str, form: int, content: str = "") -> int:
         """Open `path`, first making it and its parents wherever the sandbox owns the folder."""
-        fd, place, kind = os.dup(self._root), "", "tmpfs"
-        for name in path[1:].split("/"):
-            place += "/" + name
-            try:
-                if kind == "home":  # an earlier run may have closed it
-                    os.chmod(".", stat.S_IMODE(os.fstat(fd).st_mode) | stat.S_IRWXU, dir_fd=fd)
-                if kind in _SANDBOXS_OWN:
-                    ensure_entry(fd, name, form if place == path else stat.S_IFDIR, content)
-                inner = mounts.open_path(name, fd)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, f"making {place}") from None
-            os.close(fd)
-            fd, kind = inner, self._kinds.get(place, kind)
-        return fd
+        parent, _, name = path.rpartition("/")
+        if parent and parent not in self._folders:
+            fd = self._make(parent, stat.S_IFDIR)
+            self._folders[parent] = fd, self._kinds.get(parent) or self._folder_above(parent)[1]
+        folder, kind = self._folder_above(path)
+        try:
+            if kind == "home":  # an earlier run may have closed it
+                os.chmod(".", stat.S_IMODE(os.fstat(folder).st_mode) | stat.S_IRWXU, dir_fd=folder)
+            if kind in _SANDBOXS_OWN:
+                ensure_entry(folder, name, form, content)
+            return mounts.open_path(name, folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, f"making {path}") from None
+
+    def _folder_above(self, path: str) -> tuple[int, str]:
+        parent = path.rpartition("/")[0]
+        return self._folders[parent] if parent else (self._root, "tmpfs")
+
+    def _forget(self, top: str) -> None:
+        """The folders from `top` down, which a mount has covered or taken away."""
+        for path in [path for path in self._folders if f"{path}/".startswith(f"{top}/")]:
+            os.close(self._folders.pop(path)[0])
 
 
 def make_below(folder: str, path: str, form: int, content: str = "") -> None:

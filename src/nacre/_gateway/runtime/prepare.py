@@ -20,7 +20,7 @@ from nacre._runner.assemble import OWN_FOLDER, Kept, assemble
 from nacre._runner.compose import Composed, with_implicit_grants
 from nacre._supervisor import trust
 from nacre._workspace.gpu import gpu_grants
-from nacre._workspace.paths import WorkspaceError
+from nacre._workspace.paths import WorkspaceError, one_look
 from nacre._workspace.places import (
     NO_WORKDIR,
     SPARE_HOME,
@@ -49,11 +49,12 @@ def prepare(
     environ, outside = plan.host.environ if plan.host else {}, plan.outside
     _require_image(plan, folder)
     devices = gpu_grants() if plan.gpu and plan.driver == table.NATIVE else []
-    composed = with_grants(plan, grants, _places(plan, state), devices)
-    notes += map(str, composed.warnings)
     roots = own_trust(plan, state)
     kept = Kept(folder.kept("home"), folder.kept("sandbox"), _layer(folder) if plan.image else "")
-    spec, cwd, env, _ = assemble(composed, grants.keys, roots, kept, environ, notes)
+    with one_look():
+        composed = with_grants(plan, grants, _places(plan, state), devices)
+        notes += map(str, composed.warnings)
+        spec, cwd, env, _ = assemble(composed, grants.keys, roots, kept, environ, notes)
     for name in placeholder_variables(grants.keys):  # they come and go with their providers
         del env[name]
     view, texts = spec.view, list(spec.texts)

@@ -26,9 +26,9 @@ def listing(self, kind, *rest, **fields):
 Channel.send = listing
 main()
 """
-HEAVY = """asyncio cryptography dataclasses datetime grpc hashlib inspect ipaddress locale logging
-    msgspec pathlib shutil signal socket ssl subprocess tempfile threading typing yaml.reader z3
-    nacre._runner.oversee nacre._supervisor.gate"""
+HEAVY = """asyncio cryptography dataclasses datetime gettext grpc hashlib inspect ipaddress json
+    locale logging msgspec pathlib shutil signal socket ssl subprocess tempfile threading typing
+    yaml.reader z3 nacre._runner.oversee nacre._supervisor.gate"""
 
 
 def loaded(nacre, code, *arguments):
@@ -64,7 +64,7 @@ def test_the_launcher_loads_nothing_heavy(nacre):
     ours = loaded(nacre, listing.format("import nacre._drivers.native.launcher; ")) - anyway
 
     assert "nacre._sandbox.init" in ours
-    assert not ours & ({*HEAVY.split(), "argparse", "yaml"} - {"hashlib", "signal"})
+    assert not ours & ({*HEAVY.split(), "argparse", "re", "yaml"} - {"hashlib", "signal"})
 
 
 @pytest.mark.parametrize(

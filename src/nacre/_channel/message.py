@@ -1,9 +1,13 @@
-"""One message and its frame: a length, then a JSON array of kind and fields."""
+"""One message and its frame: a length, then a JSON array of kind and fields.
+
+It uses the codec under `json`, since that package and its patterns are a quarter of the time that a
+launcher takes to load.
+"""
 
 from __future__ import annotations
 
-import json
 import os
+from _json import encode_basestring_ascii, make_encoder, make_scanner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:  # pid 1 starts too often to import `typing`
@@ -49,8 +53,25 @@ class Message:
             os.close(self.fds.pop())
 
 
+class _Usual:
+    """The settings of `json.loads`."""
+
+    strict, parse_int, parse_float, parse_constant = True, int, float, float
+
+    def __getattr__(self, hook: str) -> None:
+        return None
+
+
+def _refuse(value: object) -> object:
+    raise TypeError(f"a message cannot hold a {type(value).__name__}")
+
+
+_write = make_encoder(None, _refuse, encode_basestring_ascii, None, ":", ",", False, False, True)
+_scan = make_scanner(_Usual())  # type: ignore[arg-type]
+
+
 def encode(kind: str, fields: dict[str, Any]) -> bytes:
-    body = json.dumps([kind, fields]).encode()
+    body = "".join(_write([kind, fields], 0)).encode()
     return body_length(len(body).to_bytes(HEADER_BYTES)).to_bytes(HEADER_BYTES) + body
 
 
@@ -63,10 +84,10 @@ def body_length(header: bytes) -> int:
 
 def decode(body: bytes) -> Message:
     try:
-        value = json.loads(body)
-    except (ValueError, RecursionError) as error:
+        value, end = _scan(text := body.decode(), 0)
+    except Exception as error:  # which kind depends on whether `json` is loaded
         raise ChannelError("a message is not JSON") from error
     match value:
-        case [str(kind), dict(fields)]:
+        case [str(kind), dict(fields)] if end == len(text):
             return Message(kind, fields)
     raise ChannelError("a message is not a kind and its fields")

@@ -26,6 +26,17 @@ def _main() -> None:
         from nacre._drivers.native.process import Launcher
 
         launcher = Launcher()  # it loads on another core while we do
+        _load_argparse()
     from nacre._cli.dispatch import dispatch
 
     dispatch(sys.argv[1:], launcher)
+
+
+def _load_argparse() -> None:
+    """Without `gettext`, since there are no translations."""
+    if "gettext" not in sys.modules:
+        plain = sys.modules["gettext"] = type(sys)("gettext")
+        vars(plain).update(gettext=str, ngettext=lambda one, many, n: one if n == 1 else many)
+        import argparse  # noqa: F401
+
+        del sys.modules["gettext"]

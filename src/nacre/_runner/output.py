@@ -49,7 +49,7 @@ def say(message: str) -> None:
 
 def start_thread(work: Callable[[], None]) -> "Thread":
     """With signals blocked: only the main thread can run their handlers, so it must get them."""
-    import signal
+    import _signal as signal  # type: ignore[import-not-found]  # `signal` makes an enum of each
     import threading
 
     thread = threading.Thread(target=work, daemon=True)

@@ -5,7 +5,6 @@ resolves it only once the policy allows the connection, so a look-up carries no 
 """
 
 import _socket
-import re
 import struct
 
 RESOLVER = ("127.0.0.1", 53)
@@ -16,7 +15,8 @@ PREFIX_LENGTH = 15
 _FIRST = int.from_bytes(_socket.inet_aton("198.18.0.2"))
 MAX_NAMES = 65536
 _TTL = 30
-_LABEL = re.compile(rb"[a-z0-9_-]{1,63}")
+_IN_LABELS = b"abcdefghijklmnopqrstuvwxyz0123456789_-"
+_MAX_LABEL_BYTES = 63
 _MAX_NAME_BYTES = 253
 _HEADER = struct.Struct("!6H")
 _A_IN = b"\0\1\0\1"
@@ -64,7 +64,7 @@ class Names:
         name = b".".join(labels)
         if len(name) > _MAX_NAME_BYTES:
             return reply(_FORMAT_ERROR)
-        if not name or not all(map(_LABEL.fullmatch, labels)):
+        if not name or not all(map(_is_label, labels)):
             return reply(_NO_SUCH_NAME, question)
         if not question.endswith(_A_IN):
             return reply(_NO_ERROR, question)
@@ -90,3 +90,7 @@ class Responder:
                 self.socket.sendto(reply, client)
         except OSError:
             return  # datagrams may be lost, and the client asks again
+
+
+def _is_label(label: bytes) -> bool:
+    return 0 < len(label) <= _MAX_LABEL_BYTES and not label.translate(None, _IN_LABELS)

@@ -7,7 +7,6 @@ looked at, as the same user and through the same mounts, and never lets the kern
 import contextlib
 import errno
 import os
-import re
 import stat
 import struct
 
@@ -21,7 +20,8 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _RESOLVE_NO_MAGICLINKS = 2
 _PATH_MAX = 4096
 # How the C library changes a mode without following a link. It means the caller's descriptor.
-_OWN_DESCRIPTOR = re.compile(rb"/proc/(?:thread-)?self/fd/([0-9]{1,9})")
+_OWN_DESCRIPTORS = (b"/proc/self/fd", b"/proc/thread-self/fd")
+_MAX_DIGITS = 9
 
 
 def change_mode(call: Call, callers: Callers) -> None:
@@ -54,8 +54,9 @@ def _open_target(call: Call, callers: Callers, opened: contextlib.ExitStack) -> 
     if not ended:
         raise OSError(errno.ENAMETOOLONG if len(raw) == _PATH_MAX else errno.EFAULT, "path")
     follows = not flags & _AT_SYMLINK_NOFOLLOW
-    if follows and (own := _OWN_DESCRIPTOR.fullmatch(path)):
-        return held(callers.open_descriptor(call.thread, int(own[1])))
+    folder, _, name = path.rpartition(b"/")
+    if follows and folder in _OWN_DESCRIPTORS and name.isdigit() and len(name) <= _MAX_DIGITS:
+        return held(callers.open_descriptor(call.thread, int(name)))
     if at == _AT_FDCWD or path.startswith(b"/"):
         start = held(os.open(f"/proc/{call.thread}/cwd", os.O_PATH))
     else:

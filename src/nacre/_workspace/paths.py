@@ -159,6 +159,6 @@ def read_start(path: str, size: int) -> str:
         if not os.path.isfile(path):
             return ""
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(size).decode("utf-8-sig", "surrogateescape")
+            return file.read(size).decode("utf-8", "surrogateescape").removeprefix("\ufeff")
     except OSError:
         return ""

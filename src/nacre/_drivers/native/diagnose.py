@@ -45,7 +45,8 @@ def _setting(name: str) -> str:
 
 
 def is_too_old(release: str) -> bool:
-    return tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL
+    numbers = "".join(each if each.isdigit() else " " for each in release).split()
+    return tuple(map(int, numbers[:2])) < OLDEST_KERNEL
 
 
 def check_host(release: str, machine: str, setting: Callable[[str], str] = _setting) -> None:

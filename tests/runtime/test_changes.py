@@ -261,8 +261,11 @@ async def test_a_plan_that_cannot_be_used_closes_the_network(runtime, dialler, s
     assert not carries(sock)
     await inside.change(providers=clash[:1])
     assert carries(inside.connect(RAW, 7000))
-    assert [item.key for item in runtime.check(inside.plan).rules] == ["lab", "_provider_lab"]
-    assert len(runtime.check(inside.plan._replace(policy_is_global=True)).rules) == 1
+    assert [item.key for item in runtime.check(inside.plan).policy.rules] == [
+        "lab",
+        "_provider_lab",
+    ]
+    assert len(runtime.check(inside.plan._replace(policy_is_global=True)).policy.rules) == 1
 
 
 async def test_a_suspended_sandbox_sends_nothing(dialler, serve_raw):

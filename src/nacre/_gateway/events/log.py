@@ -107,7 +107,11 @@ class Events:
     def add(self, change: Change, sandbox_id: str, record: dict[str, Any]) -> None:
         """As `emit`, for a whole OCSF record."""
         lines = list[str]()
-        change.also(lambda c: lines.extend(self._chains.append(c, sandbox_id, None, [record])[0]))
+
+        def append(connection: Connection, batch: list[dict[str, Any]]) -> None:
+            lines.extend(self._chains.append(connection, sandbox_id, None, batch)[0])
+
+        change.together(("events", sandbox_id), record, append)
         change.after(lambda: self._gateway.telemetry.events(lines))
         self._wake_with(change, sandbox_id)
 

@@ -1,8 +1,10 @@
 """Has a launcher build a resident sandbox."""
 
+import asyncio
 import contextlib
 import hashlib
 import os
+import signal
 
 from nacre._channel.link import Link, listen_at
 from nacre._drivers.limits import COUNTED, Limits
@@ -15,6 +17,7 @@ from nacre._gateway.runtime.folder import Folder, Run
 from nacre._gateway.runtime.prepare import Prepared
 
 GRACE_SECONDS = 7 * 86400.0  # for which a frozen sandbox waits for a supervisor
+_DISMISS_SECONDS = 0.1  # ending a process takes a core from the start that is still under way
 
 
 def begin(
@@ -65,3 +68,13 @@ async def told(link: Link, step: str) -> Child:
     if answer.kind != step:
         raise diagnose.explain(answer.get("errno", int), answer.get("detail", str))
     return Child.behind(answer.take_fd())
+
+
+def dismiss(launcher: str) -> None:
+    """For its memory: a native one that holds no cgroup, and whose pid 1 is built and recorded."""
+
+    def kill() -> None:
+        if child := Child.find(launcher):
+            child.signal(signal.SIGKILL)
+
+    asyncio.get_running_loop().call_later(_DISMISS_SECONDS, kill)

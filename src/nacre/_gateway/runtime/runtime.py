@@ -6,7 +6,6 @@ import hmac
 import logging
 import os
 import resource
-import signal
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, TypeVar
@@ -27,7 +26,7 @@ from nacre._gateway.runtime.prepare import Prepared, prepare
 from nacre._gateway.runtime.reception import Reception
 from nacre._gateway.runtime.sandbox import Sandbox
 from nacre._gateway.runtime.supervision import Shared, Supervision
-from nacre._policy.model import Origin, Policy, PolicyError, Problem
+from nacre._policy.model import Origin, PolicyError, Problem
 from nacre._supervisor.tripped import Tripped, forget_trip, kept_trip
 from nacre._supervisor.trust import TrustError
 from nacre._workspace.paths import WorkspaceError, names_in
@@ -95,10 +94,10 @@ class Runtime:
         zygotes = (*self._launchers.values(), self._shared.zygote)
         await asyncio.gather(*(zygote.close() for zygote in zygotes))
 
-    def check(self, plan: Plan) -> Policy:
-        """The effective policy, without the paths that are added at the start."""
+    def check(self, plan: Plan) -> Grants:
+        """With the effective policy, less the paths that are added at the start."""
         _limits(plan)
-        return compose(plan).policy
+        return compose(plan)
 
     def known(self) -> list[str]:
         ids = {
@@ -118,8 +117,11 @@ class Runtime:
     def last_output(self, sandbox_id: str) -> LastOutput | None:
         return self._folder(sandbox_id).last_output()
 
-    async def start(self, plan: Plan, tell: "Tell" = lambda _: asyncio.sleep(0)) -> Sandbox:
-        """Returns once the main command has been started. A failure leaves nothing running."""
+    async def start(
+        self, plan: Plan, tell: "Tell" = lambda _: asyncio.sleep(0), checked: Grants | None = None
+    ) -> Sandbox:
+        """Returns once the main command has been started. A failure leaves nothing running.
+        `checked` is what `check` has just given for the plan."""
         folder = self._folder(plan.id)
         async with self._turn(plan.id):
             await self._stop(folder)
@@ -128,7 +130,7 @@ class Runtime:
             try:
                 if plan.driver == KUBERNETES:
                     return await self._start_in_pods(plan, folder, tell)
-                return await self._start(plan, folder)
+                return await self._start(plan, folder, checked)
             except BaseException as error:
                 await self._stop(folder)
                 if isinstance(error, DriverError | WorkspaceError | TrustError | OSError):
@@ -200,12 +202,12 @@ class Runtime:
                 _log.warning("removing %s: %s", sandbox_id, error)
             await _in_thread(folder.remove)
 
-    async def _start(self, plan: Plan, folder: Folder) -> Sandbox:
+    async def _start(self, plan: Plan, folder: Folder, checked: Grants | None) -> Sandbox:
         system, limits, notes = os.uname(), _limits(plan), list[str]()
         diagnose.check_host(system.release, system.machine)
 
         def work_out() -> tuple[Grants, Prepared]:
-            grants = compose(plan)
+            grants = checked or compose(plan)
             return grants, prepare(plan, grants, limits, folder, self._state, notes)
 
         native = plan.driver == NATIVE
@@ -235,9 +237,9 @@ class Runtime:
             ):
                 (await launch.told(link, "built")).close()
                 await ordering
-                if unlimited:
-                    launcher.signal(signal.SIGKILL)  # for its memory
                 await starting
+        if unlimited:
+            launch.dismiss(launcher.name)
         return box
 
     async def _start_in_pods(self, plan: Plan, folder: Folder, tell: "Tell") -> Sandbox:

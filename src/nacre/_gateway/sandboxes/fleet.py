@@ -125,9 +125,9 @@ class Sandboxes:
             if approval_mode:
                 await gateway.advisor.begin(change, new, approval_mode)
             first = await planned(gateway, change, new)
-            await asyncio.to_thread(gateway.runtime.check, first.plan)
+            grants = await asyncio.to_thread(gateway.runtime.check, first.plan)
             await self.limits.admit_start(change, new, first.plan)
-            return change, new, first, warnings
+            return change, new, first._replace(grants=grants), warnings
 
         await gateway.middlewares.validate((await gateway.policies.parse(policy, source)).policy)
         if record.spec.parent or await boundaries_of(gateway.store, record.workspace):
@@ -144,7 +144,7 @@ class Sandboxes:
 
     async def effective(self, view: View, sandbox: SandboxRecord) -> Policy:
         current = await planned(self._gateway, view, sandbox)
-        return await asyncio.to_thread(self._gateway.runtime.check, current.plan)
+        return (await asyncio.to_thread(self._gateway.runtime.check, current.plan)).policy
 
     async def subject(self, view: View, sandbox: SandboxRecord) -> Subject:
         """Its effective policy, with its credentials."""

@@ -273,7 +273,7 @@ class Life:
             if held := self.status.quarantine:
                 return await self._rest("Quarantined", f"it was not started, since it was {held}")
             with self._step("start"):
-                box = await self._gateway.runtime.start(current.plan, self._waiting)
+                box = await self._gateway.runtime.start(current.plan, self._waiting, current.grants)
         except Exceeded as exceeded:
             await self._fail(exceeded.reason, exceeded)
         except NotStarted as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from nacre._gateway.errors import Unavailable
 from nacre._gateway.requests import qualified
 from nacre._gateway.runtime import Host, Plan
+from nacre._gateway.runtime.grants import Grants
 from nacre._gateway.sandboxes.record import Phase, SandboxRecord, unsealed
 from nacre._gateway.store import View
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class Planned(NamedTuple):
     plan: Plan
     policy: "Current"
+    grants: Grants | None = None  # if the runtime has checked the plan
 
 
 class Outcome(NamedTuple):

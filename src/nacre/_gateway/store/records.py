@@ -4,8 +4,8 @@ import abc
 import re
 import time
 import uuid
-from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, and_, bindparam, delete, insert, select, update
@@ -37,6 +37,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     annotations: dict[str, str] = {}
 
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 _Key = tuple[str, str, str, str]
 
@@ -112,6 +113,7 @@ class Change(View):
         self._store = store
         self._writes: dict[_Key, tuple[Record, Record | None]] = {}  # as read, and as it will be
         self._more: list[Callable[[Connection], object]] = []
+        self._items: dict[Hashable, list[Any]] = {}
         self._after: list[Callable[[], object]] = []
 
     def put(self, record: R) -> R:
@@ -129,6 +131,14 @@ class Change(View):
     def also(self, work: Callable[[Connection], object]) -> None:
         """More statements for the same transaction."""
         self._more.append(work)
+
+    def together(
+        self, key: Hashable, item: T, work: Callable[[Connection, list[T]], object]
+    ) -> None:
+        """As `also`, but the first `work` with this key is done for all the items that have it."""
+        if key not in self._items:
+            self.also(lambda connection: work(connection, self._items[key]))
+        self._items.setdefault(key, []).append(item)
 
     def after(self, act: Callable[[], object]) -> None:
         """Runs on the event loop, once the commit has succeeded."""

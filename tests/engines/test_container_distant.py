@@ -252,6 +252,7 @@ def test_a_docker_context_and_an_image_with_no_python(site):
 def test_a_unix_socket_a_bridge_and_an_images_own_user(site, serve, workdir):
     """As with Docker Desktop, whose socket is here and whose files are not."""
     (socket := the_box.DISTANT_DISK / "api.sock").chmod(0o666)
+    site.own_files()
     recipe = f"""FROM {the_box.DEBIAN}
         RUN useradd -mu 1234 agent && mkdir {workdir} && echo baked >{workdir}/file
         USER agent

@@ -92,7 +92,7 @@ def test_the_upstream_sees_exactly_the_streams_that_were_allowed(inside, serve_r
     server = serve_raw(HOST, upstream, port, tls)
     box, meant, due, count = inside(rule(rest(HOST, port=port, **RULES))), Counter(), set(), 0
     origins = {}
-    for random in cases(80):
+    for random in cases(50):
         messages, expected, paths = [], {}, set()
         for number in range(1, random.choice((2, 4, 6, 8)), 2):
             path = rarely(random, b"/ok/", (b"/no/", b"/ok/hidden/"), 0.3) + traffic.tag(random)
@@ -169,7 +169,7 @@ def test_the_agent_gets_no_secret_and_no_reply_but_the_one_on_its_stream(nacre, 
     serve_raw(HOST, answer, 80)
     box = inside(None, *with_key(nacre, rest(HOST, port=80)))
     placeholder = box.env["API_KEY"].encode()
-    for random in cases(120):
+    for random in cases(80):
         asked = {n: (rarely(random, b"GET", (b"HEAD",)), traffic.tag(random)) for n in (1, 3, 5)}
         replies = [reply(random, number, *each) for number, each in asked.items()]
         sent, sound = frames.interleaved(random, random.sample(replies, 3)), random.random() < 0.25

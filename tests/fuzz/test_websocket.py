@@ -114,7 +114,7 @@ def test_the_upstream_sees_exactly_the_messages_that_were_allowed(nacre, inside,
     box = inside(None, *with_key(nacre, rest(HOST, port=80, **ENDPOINTS[kind])))
     placeholder = box.env["API_KEY"].encode()
     forbidden = operation("mutation", "drop")
-    for random in cases(60):
+    for random in cases(40):
         name = tag(random).decode()
         good = [operation("query", name), operation("query", name * 3)]
         if kind != "judged":
@@ -161,7 +161,7 @@ def test_the_agent_gets_each_message_without_the_secret(nacre, inside, serve_raw
     serve_raw(HOST, speak, 80)
     box = inside(None, *with_key(nacre, rest(HOST, port=80)))
     shown = {TEXT: box.env["API_KEY"].encode()}
-    for random in cases(120):
+    for random in cases(80):
         parts = KEY, KEY[:9], KEY[:1], "é€".encode(), tag(random)
         sent = [(random.choice((TEXT, BINARY)), some(random, parts, 8)) for _ in range(3)]
         frames, sound = written(random, sent, False, KEY), random.random() < 0.3

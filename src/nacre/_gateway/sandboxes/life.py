@@ -10,8 +10,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from nacre._api.placing import NOT_STARTED
 from nacre._gateway.boundaries.limits import Exceeded
@@ -25,15 +24,13 @@ from nacre._gateway.sandboxes.readers import Readers
 from nacre._gateway.sandboxes.record import AT_REST, Phase, SandboxRecord, Status
 from nacre._gateway.sandboxes.refusals import unless_quarantined, wrong_phase
 from nacre._gateway.sandboxes.restarts import LONGEST_DELAY
+from nacre._gateway.sandboxes.work import Work
 from nacre._policy.compose import default_policy
 from nacre._policy.model import PolicyError
 
 if TYPE_CHECKING:
     from nacre._gateway.state import Gateway
 
-T = TypeVar("T")
-
-_MEND_SECONDS = 2
 _SUPERVISOR_LOST = "a new supervisor took over: open connections, and any unsent events, are lost"
 _MENDING = "a step was cut short by the gateway's database, and is taken up again"
 
@@ -49,37 +46,17 @@ class Life:
         self.notes: list[str] = []  # the runtime's warnings at the last start
         self.readers = Readers()
         self._turn = asyncio.Lock()
-        self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
-        self._removal: asyncio.Task[None] | None = None
-        self._mending: asyncio.Task[None] | None = None
+        self._work = Work(gateway, record.name, self._mend, self._remove)
+        self.spawn, self.delete = self._work.spawn, self._work.delete
 
     @property
     def status(self) -> Status:
         return self.journal.last.status
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Work that deleting the sandbox cancels."""
-        task = self._gateway.spawn(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._on_done)
-        return task
-
-    def _on_done(self, task: asyncio.Task[Any]) -> None:
-        """What a failing database or cluster has cut short is finished as after a crash."""
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Refusal | Unfinished):  # asyncio now will not
-            log.error("a fault in sandbox %s", self.name, exc_info=error)
-        if isinstance(error, DatabaseFailed | Unfinished):
-            if not (self._removal or self._mending) or self._mending is task:
-                self._mending = self.spawn(self._mend(isinstance(error, DatabaseFailed)))
-        elif self._mending is task:
-            self._mending = None
-
     def doubt(self) -> None:
         """The commit that creates it was cut off. It starts if that turns out to have been made."""
-        self._mending = self.spawn(self._mend(of_database=True))
+        self._work.mend_soon(of_database=True)
 
     async def exists(self) -> bool:
         await self._gateway.store.write(lambda _: None)  # after which no earlier write is in doubt
@@ -89,7 +66,7 @@ class Life:
             return False
 
     async def _mend(self, of_database: bool) -> None:
-        await asyncio.sleep(_MEND_SECONDS)
+        """Finishes what was cut short, as after a crash."""
         async with self._turn:
             if not await self.exists():  # until the database is back, all stays as it is
                 return self._gateway.sandboxes.forget(self)
@@ -237,29 +214,13 @@ class Life:
                     self.readers.expect(False)
                     self._watcher = self.spawn(self._clear_away(await self.journal.ended(None)))
 
-    def delete(self) -> asyncio.Task[None]:
-        """Everyone who asks waits for the same removal. One that has failed is tried again."""
-        if not self._removal or self._removal.done():
-            self._removal = self._gateway.spawn(self._remove())
-            self._removal.add_done_callback(self._on_removal)
-        return self._removal
-
-    def _on_removal(self, task: asyncio.Task[None]) -> None:
-        async def again() -> None:
-            await asyncio.sleep(_MEND_SECONDS)
-            self.delete()
-
-        if not task.cancelled() and isinstance(task.exception(), DatabaseFailed):
-            self.spawn(again())
-
     async def _remove(self) -> None:
         gateway = self._gateway
         async with gateway.lock:
             await self.journal.condemn()
             self.box = None
-            for task in self._tasks:
-                task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+            self._work.cancel()
+        await self._work.over()
         with self._step("remove"):
             await gateway.runtime.remove(self.id)
         await asyncio.gather(*(child.delete() for child in gateway.sandboxes.children(self)))

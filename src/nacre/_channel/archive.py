@@ -171,13 +171,11 @@ class _Source:
 
 class Member(tarfile.TarInfo):
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "Member":
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "Member":
         try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if any(buf):  # which `tarfile` would take for the end
-                raise tarfile.ReadError(str(error)) from None
-            raise
+            return super().fromtarfile(archive)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(str(error)) from None  # `tarfile` would take it for the end
 
 
 def _names(path: str) -> tuple[str, ...]:

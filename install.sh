@@ -19,10 +19,12 @@ find_python() {
   set -- "${PYTHON:-/usr/bin/python3}"
   [ -n "${PYTHON:-}" ] || set -- "$@" python3 python3.13 python3.12 python3.11
   for python; do
-    "$python" -I -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null &&
-      return
+    "$python" -I -c '
+import ensurepip, os, sys
+sys.exit(sys.version_info < (3, 11) or (sys.platform == "linux" and not hasattr(os, "pidfd_open")))
+' 2>/dev/null && return
   done
-  fail "Nacre needs Python 3.11 or later with its venv module (Debian, Ubuntu: python3-venv)"
+  fail "Nacre needs Python 3.11 or later, not conda's, with venv (Debian, Ubuntu: python3-venv)"
 }
 
 can_compile() {

@@ -18,14 +18,14 @@ def _main() -> None:
         pass  # a closed standard stream must not become one of our own descriptors
     os.close(spare)
     launcher = None
-    if sys.argv[1:2] == ["run"] and sys.platform == "linux":
+    if sys.argv[1:2] == ["run"]:
         gc.set_threshold(100_000)  # loading leaves no garbage; the supervisor sets this back
         from nacre import _loading
 
         _loading.shorten()
-        from nacre._drivers.native.process import Launcher
+        from nacre._drivers.native.process import Launcher, unfit
 
-        launcher = Launcher()  # it loads on another core while we do
+        launcher = None if unfit() else Launcher()  # it loads on another core while we do
         _load_argparse()
     from nacre._cli.dispatch import dispatch
 

@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _handle(args: argparse.Namespace) -> int:
     allow_ascii()
     try:
-        failures.require_linux()
+        failures.require_fit_python()
         places = find_places(args.workdir, os.environ, allow_broad=True)
         paths = [_relative(path, places.work) for path in args.paths]
         if not os.path.exists(places.layer):

@@ -27,7 +27,7 @@ def _doctor(args: argparse.Namespace) -> int:
     system = os.uname()
     print(f"nacre {__version__} on {system.sysname} {system.release} ({system.machine})")
     try:
-        failures.require_linux()
+        failures.require_fit_python()
         healthy = _list_findings()
     except failures.EXPECTED as error:
         _show("FAIL", failures.describe(error))

@@ -1,8 +1,7 @@
 """The errors that are a message for the user, not a fault in Nacre."""
 
-import sys
-
 from nacre._channel.message import ChannelError
+from nacre._drivers.native.process import unfit
 from nacre._drivers.spec import DriverError
 from nacre._policy.model import PolicyError
 from nacre._supervisor.boundary import BoundaryError
@@ -20,9 +19,9 @@ EXPECTED = (
 )
 
 
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise DriverError("a sandbox on anything but Linux is not supported")
+def require_fit_python() -> None:
+    if reason := unfit():
+        raise DriverError(reason)
 
 
 def describe(error: Exception) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nacre._cli import commands, output
+from nacre._drivers.native.process import unfit
 
 if TYPE_CHECKING:
     from nacre._gateway.certificates import Authority
@@ -41,8 +42,8 @@ def configure(parent: argparse.ArgumentParser) -> None:
 
 
 def _run(handler: _Handler, args: argparse.Namespace) -> None:
-    if sys.platform != "linux":
-        raise output.Failure("a gateway on anything but Linux is not supported")
+    if reason := unfit():
+        raise output.Failure(reason)
     from nacre._api.local import gateway_folder
     from nacre._gateway.config import Config, load_config
     from nacre._gateway.errors import SetupError

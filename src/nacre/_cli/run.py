@@ -79,7 +79,7 @@ def _run(args: argparse.Namespace) -> int:
 
         slim_yaml.load()
     try:
-        failures.require_linux()
+        failures.require_fit_python()
         return _print_policy(options) if args.print_policy else _start(args, options)
     except failures.EXPECTED as error:
         say(failures.describe(error))

@@ -22,6 +22,18 @@ _ENTRY = (
 )
 
 
+def unfit() -> str:
+    """Why this Python can run no sandbox, if so."""
+    if sys.platform != "linux":
+        return "a sandbox or a gateway on anything but Linux is not supported"
+    if not (hasattr(os, "pidfd_open") and hasattr(os, "memfd_create")):
+        return (
+            "a Python that lacks pidfd_open or memfd_create, as conda's does, is not supported: "
+            "install Nacre with your distribution's"
+        )
+    return ""
+
+
 class Launcher:
     """A fresh interpreter that waits for a layout. Start it early: it loads while we do.
 

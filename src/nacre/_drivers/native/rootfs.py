@@ -47,9 +47,7 @@ class Root:
         self._kinds: dict[str, str] = {}
         self._read_only: list[int] = []  # once their mount points are made
         self._root = -1
-        self._folders: dict[
-            str, tuple[int, str]
-        ] = {}  # passed so far: open, and on which kind
+        self._folders: dict[str, tuple[int, str]] = {}  # passed so far: open, and on which kind
 
     def hide(self, paths: list[str]) -> None:
         self._hidden += paths

@@ -70,6 +70,16 @@ def test_it_is_kept_until_a_source_changes(tmp_path, greeter):
     assert os.listdir(cache) == [os.path.basename(second)]
 
 
+def test_a_module_that_puts_another_in_its_place_is_included(tmp_path, greeter):
+    """As `collections.abc` does in Python 3.13.0."""
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/__init__.py").touch()
+    (tmp_path / "old/name.py").write_text("import os, sys; sys.modules[__name__] = os")
+    greeter.write_text("import old.name\n" + GREETER.format("hello"))
+    made = bundle.ensure(str(tmp_path / "cache"), "greeter")
+    assert subprocess.check_output(bundle.command(made, "greeter")).startswith(b"hello")
+
+
 def test_a_failure_names_its_cause(tmp_path):
     with pytest.raises(DriverError, match="No module named 'absent'"):
         bundle.ensure(str(tmp_path), "absent")

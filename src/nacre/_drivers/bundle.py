@@ -36,6 +36,11 @@ sys.path[:] = sys.argv[1].split("\\n")
 for name in sys.argv[2:]:
     __import__(name)
 modules = {m.__spec__.name: m.__spec__ for m in sys.modules.values() if getattr(m, "__spec__", 0)}
+from _frozen_importlib_external import PathFinder
+for name in sys.modules.keys() - modules.keys():  # it may have put another module in its place
+    if folders := getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None):
+        if spec := PathFinder.find_spec(name, folders):
+            modules[name] = spec
 
 import ctypes, json, os
 class Loaded(ctypes.Structure):

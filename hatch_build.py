@@ -13,7 +13,8 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-# Only compiled classes can extend a compiled one. Nothing here is loaded by a run with no traffic.
+# A class and those that extend it must be compiled together, or not at all. A run with no traffic
+# loads none of these: that would slow its start.
 COMPILED = """
     _audit/ocsf
     _policy/barred _policy/decide _policy/learning _policy/requests

@@ -12,7 +12,7 @@ from nacre._supervisor.advisor import BURST, HOST, MAX_OPEN, PER_SECOND
 from nacre._supervisor.exchange import Exchange
 from nacre._supervisor.message import Reply
 from nacre._supervisor.questions import Unanswered
-from nacre._supervisor.refusal import Refusal
+from nacre._supervisor.refusal import Refusal, Unserved
 
 MAX_BODY_BYTES = 64 << 10
 BODY_SECONDS = 15.0
@@ -21,10 +21,6 @@ _NO_GATEWAY = (
     "or to use `nacre sandbox create`"
 )
 _OFF = "the advisor is off: ask the user to set agent_policy_proposals_enabled to true"
-
-
-class _Unserved(Refusal):
-    outcome = "failed"  # no rule could allow it, so it is no denial
 
 
 class Inquiry(Exchange):
@@ -82,4 +78,4 @@ class Inquiry(Exchange):
         return body
 
     def _unserved(self, status: int, error: str, reason: str) -> Refusal:
-        return _Unserved(status, Denial(error, reason, self._pipeline.flow.host))
+        return Unserved(status, Denial(error, reason, self._pipeline.flow.host))

@@ -76,6 +76,10 @@ class Refusal(Exception):
         return json.dumps(body).encode() + b"\n"
 
 
+class Unserved(Refusal):
+    outcome = "failed"  # no rule could allow it, so it is no denial
+
+
 def outdated(route: Route) -> Denial:
     reason = "the policy changed how this is to be carried, after it had begun"
     return Denial("policy_changed", reason, route.rule, fix="connect again")

@@ -1,0 +1,34 @@
+"""The modules that can be compiled mean the same when they are."""
+
+import importlib
+import pkgutil
+import sys
+
+import hatch_build
+import nacre
+from nacre._loading import COMPILED
+
+MODULES = {f"nacre.{name}".replace("/", ".") for name in hatch_build.COMPILED.split()}
+
+
+def test_all_of_them_are_compiled_or_none():
+    files = [importlib.import_module(name).__file__ for name in MODULES]
+    assert {file.endswith(".so") for file in files} == {COMPILED}
+
+
+def test_no_class_extends_one_across_the_line():
+    """mypyc refuses one way, and the other way it loses the values in the class's body."""
+    for package in ("_audit", "_policy", "_providers", "_supervisor"):
+        for found in pkgutil.walk_packages([f"{nacre.__path__[0]}/{package}"], f"nacre.{package}."):
+            importlib.import_module(found.name)
+    ours = [module for name, module in sys.modules.items() if name.startswith("nacre.")]
+    pairs = {
+        (value, base)
+        for module in ours
+        for value in vars(module).values()
+        if isinstance(value, type)
+        for base in value.__bases__
+        if base.__module__.startswith("nacre.") and base.__module__ != "nacre._hints"
+    }
+    assert any(base.__module__ in MODULES for _, base in pairs)
+    assert not [p for p in pairs if (p[0].__module__ in MODULES) != (p[1].__module__ in MODULES)]

@@ -101,13 +101,15 @@ def test_the_hosts_roots_have_the_names_that_openssl_gave_them(tmp_path):
         assert os.listdir(roots.find_index(str(folder), pem)) == [link.name]
 
 
-@pytest.mark.parametrize("mishap", ["emptied", "deleted in use", "outdated", "a colon"])
+@pytest.mark.parametrize("mishap", ["emptied", "zeroed", "deleted in use", "outdated", "a colon"])
 def test_without_a_true_index_the_files_decide(tmp_path, mishap):
     ours, other = Root(SUBJECTS[0]), Root(SUBJECTS[-1])
     service = service_for(store := tmp_path / mishap.replace("a colon", "a:b"), ours)
     (entry,) = store.glob("*/roots-*/*")
     if mishap == "emptied":
         entry.write_bytes(b"")
+    elif mishap == "zeroed":
+        entry.write_bytes(bytes(entry.stat().st_size))
     elif mishap == "deleted in use":
         service.upstream_context(())
         shutil.rmtree(service.settings.trust.folder)
@@ -116,3 +118,14 @@ def test_without_a_true_index_the_files_decide(tmp_path, mishap):
         ours, other = other, ours
     assert ours.is_trusted_by(service.upstream_context(()))
     assert not other.is_trusted_by(service.upstream_context(()))
+
+
+def test_a_root_whose_name_is_not_text_means_no_index(tmp_path):
+    ours, odd = Root(SUBJECTS[0]), Root(SUBJECTS[0])
+    plain = ssl.PEM_cert_to_DER_cert(odd.pem.decode())
+    name = x509.load_der_x509_certificate(plain).subject.public_bytes()
+    odd.pem = ssl.DER_cert_to_PEM_cert(plain.replace(name, name[:-1] + b"\xff")).encode()
+    roots.write_index(str(tmp_path), ours.pem + odd.pem)
+    assert not os.listdir(tmp_path)
+    roots.write_index(str(tmp_path), ours.pem)
+    assert roots.find_index(str(tmp_path), ours.pem)

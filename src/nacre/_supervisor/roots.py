@@ -7,6 +7,7 @@ import collections
 import hashlib
 import os
 import ssl
+from pathlib import Path
 
 from nacre._supervisor import der
 
@@ -18,23 +19,31 @@ _CODECS |= dict.fromkeys((0x13, 0x14, 0x16, 0x1A), "latin-1")  # Printable, T61,
 
 
 def write_index(folder: str, roots: bytes) -> None:
+    """None is written if a root's name cannot be read."""
+    try:
+        named = [(_subject_hash(pem), pem) for pem in _each(roots)]
+    except (ValueError, IndexError):
+        return
     os.mkdir(index := _index(folder, roots))
     seen = collections.Counter[str]()
-    for pem in (start + _END for start in roots.split(_END)[:-1]):
-        name = _subject_hash(pem)
-        with open(f"{index}/{name}.{seen[name]}", "wb") as file:
-            file.write(pem)
+    for name, pem in named:
+        Path(index, f"{name}.{seen[name]}").write_bytes(pem)
         seen[name] += 1
 
 
 def find_index(folder: str, roots: bytes) -> str | None:
-    """That of exactly these roots, if it is whole: it was not synced, and it may be deleted."""
+    """If it holds exactly these roots: it was not synced, and it may be deleted."""
+    index = _index(folder, roots)
     try:
-        with os.scandir(index := _index(folder, roots)) as entries:
-            whole = sum(entry.stat().st_size for entry in entries) == len(roots)
+        held = [path.read_bytes() for path in Path(index).iterdir()]
     except OSError:
         return None
-    return index if whole and ":" not in index else None  # OpenSSL would read a list of folders
+    true = sorted(held) == sorted(_each(roots))
+    return index if true and ":" not in index else None  # OpenSSL would read a list of folders
+
+
+def _each(roots: bytes) -> list[bytes]:
+    return [start + _END for start in roots.split(_END)[:-1]]
 
 
 def _index(folder: str, roots: bytes) -> str:

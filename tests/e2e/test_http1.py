@@ -161,10 +161,11 @@ def test_a_reply_that_ends_with_its_connection_is_whole(inside, serve_raw):
         b"",
         b"not HTTP\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nxx",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 18446744073709551615\r\n\r\nxx",
         b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nX: " + b"x" * 300_000 + b"\r\n\r\n",
     ],
-    ids=["none", "garbage", "two lengths", "unasked upgrade", "huge head"],
+    ids=["none", "garbage", "two lengths", "huge length", "unasked upgrade", "huge head"],
 )
 def test_a_broken_reply_is_a_502(box, serve_raw, reply):
     serve_raw(HOST, lambda sock: read_until(sock) and sock.sendall(reply), 443, tls=True)

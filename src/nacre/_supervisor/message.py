@@ -96,6 +96,8 @@ class Reply:
                 self.headers.append(pair)
             elif name == b"content-length":
                 self.length = _length(pair[1].strip())
+                if self.length is None:
+                    self.fault = "its Content-Length is not a plausible number"
             elif name == b"transfer-encoding":
                 if self.chunked or pair[1].strip().lower() != b"chunked":
                     self.fault = "it has a Transfer-Encoding other than chunked"

@@ -21,6 +21,7 @@ from tests.e2e.inside import (
     write,
 )
 from tests.lab import need
+from tests.lab.gateway import eventually
 
 CALL = numbers(MACHINE)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can test root's sandbox")
@@ -308,6 +309,16 @@ def test_roots_agent_cannot_read_roots_files_in_system_folders(nacre):
     )
     result = nacre.bare(*with_own_mounts(script, *nacre.argv("--", *attempts(outcomes))))
     assert json.loads(result.stdout) == outcomes
+
+
+@as_root
+@pytest.mark.parametrize("script", ["true", 'mount -t ramfs none "$PWD"; cd "$PWD"'])
+def test_roots_launcher_keeps_no_capability(nacre, script):
+    process = nacre.start(*with_own_mounts(script, *nacre.argv("--", "sh", "-c", "echo; read _")))
+    process.stdout.readline()
+    (launcher,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    eventually(lambda: "CapPrm:\t" + "0" * 16 in Path(f"/proc/{launcher}/status").read_text())
+    assert "CapPrm:\t" + "0" * 16 not in Path(f"/proc/{process.pid}/status").read_text()
 
 
 @as_root

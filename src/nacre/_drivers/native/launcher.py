@@ -25,6 +25,7 @@ from nacre._sandbox.linux import (
     syscall,
     write_file,
 )
+from nacre._sandbox.privileges import drop_all
 
 _AT_BIRTH = {"user": CLONE_NEWUSER, "uts": 0x04000000, "pid": 0x20000000, "network": 0x40000000}
 _WITH_LAYOUT = {"mount": 0x00020000, "cgroup": 0x02000000, "ipc": 0x08000000}
@@ -79,6 +80,7 @@ def _equip(first: int, way: Channel, channel: Channel, message: Message) -> Mess
     way.receive()  # until pid 1 is that user, we need our rights in order to end it
     if choice.kind == "stranger":
         identity.take_ids(identity.unused_id(), identity.unused_id())
+    drop_all()
     return layout
 
 

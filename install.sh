@@ -35,21 +35,21 @@ headers = sysconfig.get_path("include")
 sys.exit(not (shutil.which(compiler) and os.path.exists(f"{headers}/Python.h")))'
 }
 
-choose_build() {
+pip_install() {
+  "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
+    --constraint "$source/constraints.txt" "$1"
+}
+
+# Unless it was asked for, compiling is only tried.
+install_nacre() {
   if [ -z "${NACRE_COMPILE:-}" ] && can_compile; then
-    NACRE_COMPILE=1
-  fi
-  export NACRE_COMPILE
-  advice=
-  case ${NACRE_COMPILE:-} in
-  0) ;;
-  1)
     echo "Compiling for faster requests, which takes about a minute."
-    advice="; NACRE_COMPILE=0 installs it without compiling"
-    ;;
-  "") echo "Not compiling, for want of a C compiler or Python's headers. Requests are a little slower." ;;
-  *) fail "NACRE_COMPILE must be 0 or 1" ;;
-  esac
+    (export NACRE_COMPILE=1 && pip_install "$1") 2>/dev/null && return
+    echo "That failed, so it is left out. NACRE_COMPILE=1 shows why."
+  elif [ -z "${NACRE_COMPILE:-}" ]; then
+    echo "Not compiling, for want of a C compiler or Python's headers: requests will be slower."
+  fi
+  pip_install "$1"
 }
 
 # A folder is installed as it is, unless a version is asked for.
@@ -74,11 +74,8 @@ build() {
   chmod 755 "$unfinished"
   "$python" -I -m venv "$unfinished"
   # An older pip writes a `nacre` command that starts more slowly.
-  for package in pip "${source}[kubernetes,otel,postgres]"; do
-    "$unfinished/bin/python" -I -m pip install --quiet --disable-pip-version-check \
-      --constraint "$source/constraints.txt" "$package" ||
-      fail "pip could not install $package$advice"
-  done
+  pip_install pip || fail "pip could not install pip"
+  install_nacre "${source}[kubernetes,otel,postgres]" || fail "pip could not install $source"
   venv=$unfinished
   unfinished=
 }
@@ -100,6 +97,7 @@ switch_over() {
 main() {
   case ${1:-} in -*) fail "usage: [NACRE_VERSION=TAG] sh install.sh [FOLDER | GIT_URL]" ;; esac
   [ $# -le 1 ] || fail "name one source"
+  case ${NACRE_COMPILE:-0} in 0 | 1) ;; *) fail "NACRE_COMPILE must be 0 or 1" ;; esac
   source=${1:-$(dirname -- "$0")}
   version=${NACRE_VERSION:-}
   root=${XDG_DATA_HOME:-$HOME/.local/share}/nacre
@@ -116,7 +114,6 @@ main() {
   trap 'exit 1' INT TERM HUP
   fetch
   [ -d "$source/src/nacre" ] || fail "${1:-$source} does not hold Nacre"
-  choose_build
   build
   switch_over
 

@@ -21,6 +21,7 @@ OFFLINE = {
 }
 TOP = Path(__file__).parents[2]
 GIT = "git -c user.name=Ada -c user.email=ada@example.org"
+compiling = pytest.mark.skipif(not COMPILED, reason="slow: `make test COMPILED=1` runs it")
 
 
 @pytest.fixture
@@ -77,11 +78,20 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
     assert not list(nacre.home.rglob("_compiled*.so"))
 
 
-@pytest.mark.skipif(not COMPILED, reason="takes over a minute: `make test COMPILED=1` runs it")
+@compiling
+@pytest.mark.timeout(600)
+def test_a_compiler_that_fails_is_done_without(nacre, source):  # noqa: F811
+    result = nacre.bare(source / "install.sh", env=OFFLINE | {"CC": "false"}, timeout=500)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "That failed" in result.stdout and "with no compiled modules" in result.stdout
+
+
+@compiling
 @pytest.mark.timeout(600)
 def test_with_a_compiler_it_compiles_and_leaves_the_source_as_it_was(nacre, serve, source):  # noqa: F811
     result = nacre.bare(source / "install.sh", env=OFFLINE, timeout=500)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "with compiled modules" in result.stdout
     assert not list(source.rglob("*.so"))
 
     server = serve("docs.example")

@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import sys
 
 from nacre import __version__
 from nacre._audit.text import printable
 from nacre._cli import failures
+from nacre._loading import COMPILED
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,7 @@ def _doctor(args: argparse.Namespace) -> int:
         return 0
     system = os.uname()
     print(f"nacre {__version__} on {system.sysname} {system.release} ({system.machine})")
+    print(f"Python {sys.version.split()[0]}, {'with' if COMPILED else 'with no'} compiled modules")
     try:
         failures.require_fit_python()
         healthy = _list_findings()

@@ -120,6 +120,18 @@ def test_the_log_is_never_written_through_an_agents_link(nacre):
     assert sh(nacre, "echo started", "--log", target) == "started\n"
 
 
+def test_a_path_that_cannot_be_used_is_refused_with_the_true_cause(nacre):
+    (nacre.work / "loop").symlink_to("loop")
+    assert "in a circle" in refusal(nacre, "--log", "loop")
+    assert "Too many levels" in refusal(nacre, "--ro", "loop")
+    if os.geteuid():
+        (closed := nacre.work / "closed").mkdir(0)
+        assert "Permission denied" in refusal(nacre, "--ro", "closed/in")
+        assert "may not enter" in refusal(nacre, "--workdir", "closed")
+        closed.chmod(0o700)
+        assert sh(nacre, "echo started", "--workdir", "closed") == "started\n"
+
+
 def test_nacres_own_code_is_read_only_even_in_the_work_folder(nacre, pytestconfig):
     checkout = pytestconfig.rootpath
     if not package.__file__.startswith(f"{checkout}/src/"):

@@ -146,8 +146,12 @@ def _writable(
 
 def _flag_grant(given: str, writable: bool) -> PathGrant:
     origin = Origin(f"--{'rw' if writable else 'ro'} {given}")
-    if not os.path.exists(path := os.path.expanduser(given)):
-        raise PolicyError(Problem(origin, "", "there is no such file or folder"))
+    try:
+        os.stat(path := os.path.expanduser(given))
+    except FileNotFoundError:
+        raise PolicyError(Problem(origin, "", "there is no such file or folder")) from None
+    except OSError as error:
+        raise PolicyError(Problem(origin, "", f"it cannot be reached: {error.strerror}")) from None
     path = "/" + os.path.abspath(path).lstrip("/")
     if not os.path.exists(path) or not os.path.samefile(path, os.path.expanduser(given)):
         raise PolicyError(Problem(origin, "", "'..' comes after a link", "name the real path"))

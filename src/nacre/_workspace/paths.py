@@ -127,6 +127,8 @@ def beyond(path: str, folders: Sequence[str]) -> bool:
 def resolve_output(flag: str, path: str, writable: Iterable[str]) -> str:
     """The real path of a file that Nacre is to write, which an agent must not have chosen."""
     found = resolve(path)
+    if os.path.islink(found.real):
+        raise WorkspaceError(f"{flag} {path}: its links lead in a circle")
     if link := found.link_in(writable):
         raise WorkspaceError(
             f"{flag} {path}: {link} is a link that an agent could have written\n"

@@ -72,6 +72,8 @@ def find_places(workdir: str | None, environ: Mapping[str, str], allow_broad: bo
         raise WorkspaceError("the current folder no longer exists") from None
     if not os.path.isdir(work):
         raise WorkspaceError(f"the work folder {work} is not a folder")
+    if not os.access(work, os.X_OK):
+        raise WorkspaceError(f"you may not enter the work folder {work}")
     if within_any(work, _KERNELS) and not within(work, "/dev/shm"):
         raise WorkspaceError(f"{work} is the kernel's, and cannot be the work folder")
     users_home = _users_home(environ)

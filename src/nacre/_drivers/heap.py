@@ -16,7 +16,7 @@ def settle() -> None:
     """A child's first objects would go into the holes between ours, and each copy a page. So all
     that a child would free is freed now, and then the holes are filled for good."""
     gc.collect()
-    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # its name since Python 3.13
+    getattr(sys, "_clear_internal_caches" if sys.version_info >= (3, 13) else "_clear_type_cache")()
     gc.freeze()  # a collection in a child would copy every page
     gc.collect()  # of nothing: a full one is due by how many objects the last one left
     for allocate, sizes in (

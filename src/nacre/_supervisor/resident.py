@@ -19,12 +19,14 @@ import time
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+import uvloop
+
 from nacre._channel.link import Link, connect_to
 from nacre._channel.local import Channel
 from nacre._channel.message import ChannelError, Message
 from nacre._policy.model import PolicyError
 from nacre._policy.tripwires import Trip
-from nacre._supervisor import authority, inquiry, lean  # noqa: F401 (two are for the zygote)
+from nacre._supervisor import authority, inquiry  # noqa: F401 (for the zygote)
 from nacre._supervisor.advisor import Advisor
 from nacre._supervisor.boundary import BoundaryError, confirm
 from nacre._supervisor.gate import Gate
@@ -59,7 +61,9 @@ def run(channel: Channel) -> None:
 def run_to_its_end(serving: Coroutine[None, None, None]) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    lean.run(serving)
+    # Not `uvloop.run`, whose care for Ctrl-C copies many of the zygote's pages.
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.get_loop().run_until_complete(serving)
 
 
 class Resident:

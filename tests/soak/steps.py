@@ -94,6 +94,8 @@ class Soak:
                 hit.add(fault)
         error = running.exception(timeout=300)
         self._calm(upset)
+        if "CLI" in hit:
+            time.sleep(1)  # a call that it had sent is still carried out, and nothing says when
         self.kills.update(hit)
         self.counts["cut short" if error else "acknowledged"] += 1
         if "pid 1" in hit:

@@ -1,12 +1,16 @@
 """The modules that can be compiled mean the same when they are."""
 
+import gc
 import importlib
 import pkgutil
 import sys
 
+import pytest
+
 import hatch_build
 import nacre
 from nacre._loading import COMPILED
+from nacre._supervisor.http1.reader import ReplyReader, RequestReader
 
 MODULES = {f"nacre.{name}".replace("/", ".") for name in hatch_build.COMPILED.split()}
 
@@ -32,3 +36,18 @@ def test_no_class_extends_one_across_the_line():
     }
     assert any(base.__module__ in MODULES for _, base in pairs)
     assert not [p for p in pairs if (p[0].__module__ in MODULES) != (p[1].__module__ in MODULES)]
+    for value, base in (pair for pair in pairs if pair[1].__module__ in MODULES and not COMPILED):
+        again = value.__annotations__.keys() & base.__annotations__.keys()
+        assert not again, "the collector would count what these hold twice"
+
+
+@pytest.mark.parametrize("kind", [RequestReader, ReplyReader])
+def test_a_reader_and_its_parser_are_freed(kind):
+    def count():
+        gc.collect()
+        return sum(type(each) is kind for each in gc.get_objects())
+
+    before, reader = count(), kind()
+    assert count() == before + 1
+    del reader
+    assert count() == before

@@ -1,6 +1,7 @@
 """Bytes in, events out. A `Fault` is the last."""
 
 from collections import deque
+from typing import Any
 
 import httptools
 
@@ -22,7 +23,7 @@ _CONTROLS = bytes([*range(32), 127])  # the parser lets them into a reason
 
 class _Reader:
     limit: int
-    _parser: httptools.HttpRequestParser | httptools.HttpResponseParser
+    _parser: Any  # declared only here: if a subclass did too, a compiled one would never be freed
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
@@ -91,7 +92,6 @@ class _Reader:
 
 class RequestReader(_Reader):
     limit = MAX_REQUEST_HEAD
-    _parser: httptools.HttpRequestParser
     _skip_head = False
 
     def restart(self) -> None:
@@ -137,7 +137,6 @@ class ReplyReader(_Reader):
     """An interim reply has no `End`."""
 
     limit = MAX_REPLY_HEAD
-    _parser: httptools.HttpResponseParser
     final: Reply | None = None  # the one being read
     keep_alive = False
     unframed = False  # it ends with its connection; its own `length` changes as it is filtered

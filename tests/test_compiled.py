@@ -20,6 +20,11 @@ def test_all_of_them_are_compiled_or_none():
     assert {file.endswith(".so") for file in files} == {COMPILED}
 
 
+def test_none_has_a_cached_property():
+    """mypyc makes it a plain one, which works its value out each time."""
+    assert not [n for n in MODULES if "cached_property" in vars(importlib.import_module(n))]
+
+
 def test_no_class_extends_one_across_the_line():
     """mypyc refuses one way, and the other way it loses the values in the class's body."""
     for package in ("_audit", "_policy", "_providers", "_supervisor"):

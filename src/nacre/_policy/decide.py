@@ -11,7 +11,7 @@ The order of rules never matters; where a name is reported, it is the first in t
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from nacre._policy import addresses, hosts
@@ -55,6 +55,8 @@ class Route:
         self.gateways_port = False
         self.grants = grants
         self._make_index = index
+        self._made_index: RequestIndex | None = None
+        self._judges: Callable[[int, tuple[int, ...]], BodyJudge] | None = None
         self._denials = Denials(policy, caller, host, port)
         self.middlewares = middlewares_at(policy, host)
         endpoints = [grant.endpoint for grant in grants]
@@ -108,7 +110,7 @@ class Route:
             return self._denials.control_plane(self.grants[0], "Nacre's gateway")
         return self._denials.own_address(self.grants[0], ip)
 
-    @cached_property
+    @property
     def _networks(self) -> list[addresses.Network]:
         entries = self._listing.endpoint.allowed_ips if self._listing else ()
         try:
@@ -116,12 +118,18 @@ class Route:
         except ValueError:  # in a policy that was parsed and not validated
             return []
 
-    @cached_property
+    @property
     def _index(self) -> RequestIndex:
-        return self._make_index()
+        if self._made_index is None:
+            self._made_index = self._make_index()
+        return self._made_index
 
-    @cached_property
-    def _judge(self) -> Callable[[int, tuple[int, ...]], "BodyJudge"]:
+    def _judge(self, at: int, covering: tuple[int, ...]) -> "BodyJudge":
+        if self._judges is None:
+            self._judges = self._make_judges()
+        return self._judges(at, covering)
+
+    def _make_judges(self) -> Callable[[int, tuple[int, ...]], "BodyJudge"]:
         from nacre._policy.bodies.judge import BodyJudge
 
         denials, grants = self._denials, self._index.inspected
@@ -271,6 +279,7 @@ class Engine:
         for position, grant in enumerate(self._grants):
             self._by_host.setdefault(hosts.normal(grant.endpoint.host), []).append(position)
         self._wildcards = [host for host in self._by_host if "*" in host]
+        self._wildcard_globs: GlobSet | None = None
         self._binaries: dict[str, GlobSet] = {}
         self._route = lru_cache(CACHED_ROUTES)(self._connect)
         self._index = lru_cache(CACHED_INDEXES)(self._build_index)
@@ -306,9 +315,11 @@ class Engine:
             patterns |= {"", *(self._wildcards[at] for at in self._wildcard_set.matches(host))}
         return sorted(at for pattern in patterns for at in self._by_host.get(pattern, ()))
 
-    @cached_property
+    @property
     def _wildcard_set(self) -> GlobSet:
-        return GlobSet(map(host_glob, self._wildcards))
+        if self._wildcard_globs is None:
+            self._wildcard_globs = GlobSet(map(host_glob, self._wildcards))
+        return self._wildcard_globs
 
     def _admits(self, rule: Rule, caller: Caller) -> bool:
         if rule.any_program:

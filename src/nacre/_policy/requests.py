@@ -5,7 +5,7 @@ is worked out once, so the cost of a request hardly depends on the number of rul
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from nacre._policy.automaton import GlobSet
@@ -48,6 +48,7 @@ class RequestRule:
         self.malformed = EVERYTHING if deny else NOTHING
         self.strict = matcher.strict_query and not deny
         self.reads_query = bool(matcher.query) or self.strict
+        self._query_globs: list[tuple[str, GlobSet]] | None = None
 
     def takes_method(self, method: str) -> bool:
         wanted = self.matcher.method.upper()
@@ -64,12 +65,14 @@ class RequestRule:
             key in query and enough(map(globs.matches, query[key])) for key, globs in self._query
         )
 
-    @cached_property
+    @property
     def _query(self) -> list[tuple[str, GlobSet]]:
-        return [
-            (key, GlobSet(value_glob(pattern, self.malformed) for pattern in patterns))
-            for key, patterns in self.matcher.query
-        ]
+        if self._query_globs is None:
+            self._query_globs = [
+                (key, GlobSet(value_glob(pattern, self.malformed) for pattern in patterns))
+                for key, patterns in self.matcher.query
+            ]
+        return self._query_globs
 
 
 class Relevant(NamedTuple):

@@ -4,7 +4,6 @@ import asyncio
 import os
 import ssl
 from collections.abc import Coroutine, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nacre._audit.event import Event, Sink
@@ -37,6 +36,7 @@ class Service:
         self.held_bytes = 0
         self.workers = Workers()
         self._contexts: dict[tuple[str, ...], tuple[ssl.SSLContext, str | None]] = {}
+        self._authority: Authority | None = None
         self._sinks = sinks
         self._flush_due = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -63,12 +63,14 @@ class Service:
         while self._tasks:
             await asyncio.wait(self._tasks)
 
-    @cached_property
+    @property
     def authority(self) -> "Authority":
-        from nacre._supervisor.authority import Authority  # slow, and a run may never use TLS
+        if self._authority is None:
+            from nacre._supervisor.authority import Authority  # slow, and a run may never use TLS
 
-        assert self.settings.trust
-        return Authority(self.settings.trust.authority)
+            assert self.settings.trust
+            self._authority = Authority(self.settings.trust.authority)
+        return self._authority
 
     def upstream_context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
         trust = self.settings.trust

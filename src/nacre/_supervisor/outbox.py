@@ -14,7 +14,7 @@ from nacre._supervisor.tally import Tally
 MAX_WAITING_BYTES = 16 << 20
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
-# A commit costs as much as 50 events, so under load they gather for a moment before the next.
+# Each commit waits for the disk, so under load events gather for a moment before the next.
 _BUSY, _GATHER_SECONDS = 16, 0.02
 SPOOL_SUFFIX = ".events"
 

@@ -36,6 +36,8 @@ LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 def enter() -> None:
     """Enter a new lab for good. Call it before any thread starts."""
+    # gRPC's handlers for `fork` can crash a child before its `exec`, as one with `user=` is.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     uid, gid = os.geteuid(), os.getegid()
     _call("unshare", CLONE_NEWNS | CLONE_NEWNET | (CLONE_NEWUSER if uid else 0))
     if uid:

@@ -165,6 +165,7 @@ def test_any_text_comes_back_as_it_was_stored(log):
 def test_a_forged_size_does_not_make_the_gateway_trim(log):
     log.add(10), log.add(10, "b")
     log.sql("UPDATE event_heads SET size = 1099511627776")
+    log.chains = Chains(b"k" * 32, LIMIT)  # which has yet to add up the sizes
     log.add(1)
     assert log.sql("SELECT count(*) FROM events") == [(21,)]
 
@@ -182,6 +183,14 @@ def test_batches_that_wait_share_a_commit_and_a_malformed_one_fails_alone(log):
     good, bad = asyncio.run(together(("a", "third", batch), ("b", "third", [*batch, {}])))
     assert len(good[0]) == 2 and isinstance(bad, KeyError)
     assert [(head.last, problems) for head, problems in map(log.verify, "ab")] == [(6, []), (1, [])]
+
+
+@pytest.mark.parametrize(("count", "pauses"), [(1, 1), (64, 0)])
+def test_beyond_a_rate_of_commits_only_a_few_events_wait_for_more(log, count, pauses):
+    intake, asked = Intake(Store(log.database), log.chains), []
+    intake._pace.take = lambda: asked.append(1) or (0.001 if len(asked) == 1 else 0)
+    lines, _ = asyncio.run(intake.append("a", "second", log.add(count)))
+    assert (len(lines), len(asked)) == (count, 1 + pauses)
 
 
 def test_drops_are_counted_once(log):

@@ -1,7 +1,4 @@
-import asyncio
 import json
-
-import pytest
 
 from nacre._audit.event import Event, Flow
 from nacre._supervisor import outbox
@@ -20,19 +17,12 @@ def test_a_full_outbox_counts_what_it_drops(monkeypatch):
     assert losses["metadata"]["sequence"] == 2
 
 
-@pytest.mark.parametrize(
-    ("stored", "waiting", "gathers"), [(1, 1, False), (50, 1, True), (50, 500, False)]
-)
-def test_events_gather_under_load_unless_a_whole_batch_waits(stored, waiting, gathers):
-    async def main():
-        news = asyncio.Event()
-        events = outbox.Outbox("epoch", news.set)
-        for _ in range(stored + waiting):
-            events.record(EVENT)
-        events.stored(stored)
-        if gathers:
-            assert not events.oldest() and not events.empty
-            await news.wait()
-        assert len(events.oldest()) == waiting
-
-    asyncio.run(main())
+def test_a_backlog_can_be_drained_in_one_go():
+    """As a supervisor does that ends far from the gateway's disk."""
+    events, sizes = outbox.Outbox("epoch", lambda: None), []
+    for _ in range(700):
+        events.record(EVENT)
+    while batch := events.oldest():
+        sizes.append(len(batch))
+        events.stored(len(batch))
+    assert sizes == [500, 200] and events.empty

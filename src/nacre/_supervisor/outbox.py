@@ -1,6 +1,5 @@
 """Events that wait until the gateway has stored them."""
 
-import asyncio
 import itertools
 import os
 import time
@@ -14,8 +13,6 @@ from nacre._supervisor.tally import Tally
 MAX_WAITING_BYTES = 16 << 20
 _BATCH = 500
 _BATCH_BYTES = 1 << 20
-# Each commit waits for the disk, so under load events gather for a moment before the next.
-_BUSY, _GATHER_SECONDS = 16, 0.02
 SPOOL_SUFFIX = ".events"
 
 
@@ -38,7 +35,6 @@ class Outbox:
         self._lines: deque[bytes] = deque()
         self._size = 0
         self._dropped = 0
-        self._gathering = False
         self._tally = tally
         self._recorded = self._stored = 0  # events, with those that were dropped
         self._marks: deque[int] = deque()  # `_recorded` as it was at each line
@@ -59,9 +55,7 @@ class Outbox:
         self._on_news()
 
     def oldest(self) -> list[bytes]:
-        """They stay until they are `stored`. There may be none while more gather: see `empty`."""
-        if self._gathering:
-            return []
+        """They stay until they are `stored`."""
         batch, size = [], 0
         for line in itertools.islice(self._lines, _BATCH):
             batch.append(line)
@@ -75,13 +69,6 @@ class Outbox:
             self._stored = self._marks.popleft()
         self._admit_losses()
         self._count()
-        if count >= _BUSY and len(self._lines) < _BATCH:
-            self._gathering = True
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._gathered)
-
-    def _gathered(self) -> None:
-        self._gathering = False
-        self._on_news()
 
     def spool(self, folder: str) -> None:
         self._admit_losses()

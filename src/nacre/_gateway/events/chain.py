@@ -6,6 +6,7 @@ the head, does not. Damage that a write would cover up is first noted in the hea
 """
 
 import hmac
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -66,6 +67,7 @@ class Chains:
     def __init__(self, key: bytes, limit: int) -> None:
         self._keyed = hmac.new(key, digestmod="sha256")
         self.limit = limit
+        self._total = math.inf  # at least the size of all logs, which is slow to add up
 
     def begin(self, connection: Connection, sandbox: str, name: str) -> None:
         self._save(connection, Head(sandbox, name))
@@ -104,7 +106,7 @@ class Chains:
         if head.damage and sandbox and not connection.scalar(_EXISTS, {"of": sandbox}):
             return [], 0  # the sandbox was deleted meanwhile
         source = "gateway" if epoch is None else "sandbox"
-        rows, dropped = list[dict[str, Any]](), 0
+        rows, dropped, size = list[dict[str, Any]](), 0, head.size
         for record in batch:
             if epoch is not None:
                 if record["metadata"]["sequence"] <= head.seen.get(epoch, 0):
@@ -126,7 +128,9 @@ class Chains:
             head.dropped += dropped
             head.seen = dict(list(head.seen.items())[-_EPOCHS:])
             self._save(connection, head)
-            self._trim(connection)
+            self._total += head.size - size
+            if self._total > self.limit:
+                self._trim(connection)
         return [row["body"] for row in rows], dropped
 
     def verify(self, connection: Connection, sandbox: str) -> tuple[Head, list[str]]:
@@ -168,7 +172,8 @@ class Chains:
 
     def _trim(self, connection: Connection) -> None:
         """The largest log loses its oldest events, so that a noisy sandbox cannot clear others'."""
-        if (connection.scalar(_TOTAL) or 0) <= self.limit:
+        self._total = int(connection.scalar(_TOTAL) or 0)
+        if self._total <= self.limit:
             return
         # The size column is not sealed, so the sizes that decide on a loss are those in the heads.
         heads = []

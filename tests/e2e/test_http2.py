@@ -13,7 +13,7 @@ from hyperframe.frame import GoAwayFrame
 
 from tests.lab import Reply, echo, need
 from tests.lab.inside import SECRET, rest, rule, with_key
-from tests.lab.wire import Http2, Http2Site, ask, http2_context, message, read_until
+from tests.lab.wire import Http2, Http2Site, ask, http2_context, message, read_all, read_until
 
 HOST = "api.example"
 
@@ -115,6 +115,20 @@ def test_a_cut_upstream_resets_only_its_stream(inside, serve_raw):
     cut = peer.ask("GET", "/cut", HOST)
     assert (cut.body, cut.ended, cut.reset) == (b"half", False, 2)
     assert peer.ask("GET", "/whole", HOST).ended
+
+
+@pytest.mark.parametrize(("length", "status"), [("4", 200), ("9" * 19, 502)])
+def test_a_reply_whose_length_is_not_plausible_is_a_502(inside, serve2, length, status):
+    def handler(sock):
+        server = Http2(sock, client_side=False)
+        server.wait(1)
+        server.h2.send_headers(1, [(":status", "200"), ("content-length", length)])
+        server.h2.send_data(1, b"half", end_stream=True)
+        server.flush()
+        read_all(sock)
+
+    serve2(handler)
+    assert client(inside(rule(rest(HOST)))).ask("GET", "/", HOST).status == status
 
 
 def test_a_cancelled_stream_is_cancelled_upstream(inside, serve2):

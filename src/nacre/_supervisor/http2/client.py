@@ -73,7 +73,7 @@ class Http2Client(Session):
             if len(status) != 3 or not status.isdigit() or status == b"101" or status < b"100":
                 status, fault = b"500", "its status is not valid"
             reply = Reply(int(status), b"", headers)
-            reply.fault = fault
+            reply.fault = reply.fault or fault
             stream.expected = reply.length if reply.has_body(stream.method) else None
             stream.may_be_stale = False
             stream.received(reply)

@@ -17,9 +17,12 @@ STAGES = """
 import threading
 from nacre.middleware import Deny, Result
 
+class Text(bytes):
+    pass
+
 def append(config):
     word = config["word"]
-    return lambda m: Result(body=m.body + word.encode(), headers=[("X-" + word, "1")])
+    return lambda m: Result(body=Text(m.body + word.encode()), headers=[("X-" + word, "1")])
 
 def show(config):
     return lambda m: Result(body=repr(m).encode())

@@ -61,7 +61,8 @@ class Hosted(Step):
             raise Failure(f"it raised {type(given).__name__}")
         result = _checked(given, kind)
         added = [(name.encode(), value.encode()) for name, value in result.headers]
-        return Outcome(result.body, [*headers, *added], result.findings)
+        plain = None if result.body is None else bytes(memoryview(result.body))  # of a subclass
+        return Outcome(plain, [*headers, *added], result.findings)
 
 
 def _is_word(value: object) -> bool:

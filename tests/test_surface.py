@@ -14,6 +14,7 @@ from nacre._api.methods import METHODS
 from nacre._cli import dispatch
 
 PUBLIC = ["nacre.middleware", "nacre.sdk"]
+MADE_BY_USERS = ("Client", "Credentials", "Error", "Sandbox")  # the SDK's others come from calls
 
 
 def signature(function):
@@ -32,7 +33,7 @@ def python_names():
     for module in map(importlib.import_module, PUBLIC):
         for name in module.__all__:
             kind = getattr(module, name)
-            made = inspect.isfunction(kind.__init__)
+            made = module.__name__ == "nacre.middleware" or name.endswith(MADE_BY_USERS)
             yield f"{module.__name__}.{name}{signature(kind.__init__) if made else ''}"
             ours = [base for base in kind.__mro__ if base.__module__.startswith("nacre.")]
             members = {each for base in ours for each in (*vars(base), *base.__annotations__)}

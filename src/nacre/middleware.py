@@ -36,6 +36,8 @@ class Result:
 class Deny(Exception):
     """Refuses the message. `code` is a short word that the agent and the log are shown."""
 
+    code: str
+
     def __init__(self, code: str = "denied") -> None:
         super().__init__(code)
         self.code = code

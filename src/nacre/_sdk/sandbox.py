@@ -29,6 +29,8 @@ class Sandbox:
     """`with` creates it and deletes it; `create()` makes one that stays. With a name alone, and
     neither of those, it stands for a sandbox that exists."""
 
+    name: str
+
     def __init__(
         self,
         name: str = "",

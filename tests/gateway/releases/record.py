@@ -13,6 +13,10 @@ import tempfile
 from pathlib import Path
 
 from nacre import __version__
+from nacre._gateway.runtime.folder import Folder, Record, Run
+from nacre._supervisor.trust import Trust
+from nacre._workspace.paths import Sides
+from nacre._workspace.view import Mount, View
 from tests.gateway.advisor.agent import CURL, Agent, rule
 from tests.lab import HttpServer, Lab, enter
 from tests.lab.gateway import GatewayUser
@@ -47,6 +51,35 @@ boundary get --workspace research
 logs kept
 logs --global
 """
+# Of a sandbox that runs on through an upgrade. Fields of one type differ, so a mix-up shows.
+RUNNING = Record(
+    launcher="11 1 boot",
+    init="12 2 boot",
+    supervisor="13 3 boot",
+    epoch="0123456789abcdef",
+    run=Run(
+        tokens={"supervisor": "one", "control": "two"},
+        trust=Trust(folder="/trust", authority=b"made up", roots=["/roots.pem"]),
+        view=View(
+            mounts=(Mount(kind="user", path="/inside", source="/outside", writable=True),),
+            home="/home/ann",
+            **{name: (f"/{name}",) for name in ("shared", "sealed", "pinned", "hidden", "denied")},
+            sides=Sides(image="/image", host=("/host",)),
+            confined=True,
+        ),
+        texts=["ca.pem"],
+        environment={"GREETING": "héllo"},
+        workdir="/sandbox",
+        tty=True,
+        guide="/guide",
+        shell="/bin/sh",
+        elsewhere=False,
+    ),
+)
+
+
+def running(release):
+    return Folder(str(release), "running", KEY)
 
 
 def ask(user, question):
@@ -74,6 +107,8 @@ def fill(user):
 def main():
     enter()
     (release := HERE / __version__).mkdir()
+    (release / "running").mkdir()
+    running(release).write(RUNNING)
     with tempfile.TemporaryDirectory() as name:
         lab = Lab(folder := Path(name))
         with HttpServer(lab, HOST), contextlib.closing(GatewayUser(lab, folder)) as user:

@@ -1,11 +1,11 @@
-"""What each release stored opens whole: its database, its backup and its log."""
+"""What each release stored opens whole: its database, backup, log and record of a run."""
 
 import json
 import sqlite3
 
 import pytest
 
-from tests.gateway.releases.record import HERE, HOST, KEY, TOKEN, ask
+from tests.gateway.releases.record import HERE, HOST, KEY, RUNNING, TOKEN, ask, running
 
 each_release = pytest.mark.parametrize(
     "release", sorted(path.parent for path in HERE.glob("*/answers.json")), ids=lambda p: p.name
@@ -63,3 +63,8 @@ def test_a_run_s_log_still_gives_its_denial_s_rule(release, users):
     suggested = users().cli("policy", "suggest", release / "run.jsonl")
     assert suggested.returncode == 0
     assert "host: denied.example.org" in suggested.stdout
+
+
+@each_release
+def test_the_record_of_a_sandbox_that_runs_on_reads_as_it_was_written(release):
+    assert running(release).read() == RUNNING

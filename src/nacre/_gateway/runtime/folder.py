@@ -1,8 +1,8 @@
 """One sandbox's folder: its kept files, its attach socket, its run record and spooled events.
 
-A process is named in the record before it is told to do anything. So after a crash at any point,
-whatever runs can be found. The names are in the clear, so that losing the key leaves nothing that
-cannot be removed. Nothing is synced: what a power cut loses, it has also ended.
+A process that is not yet named in the record ends with its link to the gateway. So after a crash
+at any point, whatever runs can be found. The names are in the clear, so that losing the key leaves
+nothing that cannot be removed. Nothing is synced: what a power cut loses, it has also ended.
 """
 
 import contextlib
@@ -30,7 +30,8 @@ _IN_THE_CLEAR = ("launcher", "init", "supervisor", "epoch")
 
 
 class Run(msgspec.Struct, frozen=True):
-    """What was fixed when the sandbox started."""
+    """What was fixed when the sandbox started. Later versions read it, and named tuples are stored
+    by position: a new field goes last, and has a default."""
 
     tokens: dict[str, str]  # for each role in which pid 1 can be attached to
     trust: Trust

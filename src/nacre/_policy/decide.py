@@ -10,6 +10,7 @@ There are three questions, asked in this order:
 The order of rules never matters; where a name is reported, it is the first in the alphabet.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ class Route:
         self.grants = grants
         self._make_index = index
         self._made_index: RequestIndex | None = None
+        self._parsed_networks: list[addresses.Network] | None = None
         self._judges: Callable[[int, tuple[int, ...]], BodyJudge] | None = None
         self._denials = Denials(policy, caller, host, port)
         self.middlewares = middlewares_at(policy, host)
@@ -112,11 +114,11 @@ class Route:
 
     @property
     def _networks(self) -> list[addresses.Network]:
-        entries = self._listing.endpoint.allowed_ips if self._listing else ()
-        try:
-            return [addresses.allowed_network(entry) for entry in entries]
-        except ValueError:  # in a policy that was parsed and not validated
-            return []
+        if self._parsed_networks is None:
+            self._parsed_networks = []
+            with contextlib.suppress(ValueError):  # in a policy that was parsed and not validated
+                self._parsed_networks = [*map(addresses.allowed_network, self.address_limits[0])]
+        return self._parsed_networks
 
     @property
     def _index(self) -> RequestIndex:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 import sys
 
@@ -105,7 +106,7 @@ def _host_sockets(view: View) -> list[str]:
     """Before Linux 7.1, a socket file can be connected to through any mount, even a read-only
     one. The kernel lists those bound by full path in this network namespace."""
     with open("/proc/net/unix", "rb") as table:
-        paths = {os.fsdecode(row[row.find(b" /") + 1 : -1]) for row in table if b" /" in row}
+        paths = map(os.fsdecode, set(re.findall(rb" (/.*)", table.read())))
     found = []
     # A name below /proc/self was its maker's, and would lead somewhere else for us.
     for path in (real_path(name) for name in paths if not name.startswith("/proc/self/")):

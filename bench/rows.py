@@ -17,13 +17,18 @@ BWRAP = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true"
 class Effort:
     short_rounds: int  # for what takes milliseconds
     long_rounds: int
+    rate_rounds: int  # for a rate that is near its target
     load_seconds: int
     download_mib: int
     files: int
 
 
-FULL = Effort(short_rounds=40, long_rounds=5, load_seconds=3, download_mib=512, files=5000)
-QUICK = Effort(short_rounds=3, long_rounds=1, load_seconds=1, download_mib=32, files=200)
+FULL = Effort(
+    short_rounds=40, long_rounds=5, rate_rounds=24, load_seconds=3, download_mib=512, files=5000
+)
+QUICK = Effort(
+    short_rounds=3, long_rounds=1, rate_rounds=1, load_seconds=1, download_mib=32, files=200
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,24 @@ def figure(value: float, unit: str) -> str:
 
 
 def take_turns(rounds: int, *contestants: Callable[[], float]) -> list[float]:
-    """The median for each contestant. The order is reversed every round."""
+    """The median for each contestant."""
+    return [statistics.median(results) for results in _turns(rounds, *contestants)]
+
+
+def mean_rates(rounds: int, *contestants: Callable[[], float]) -> list[float]:
+    """A shared host's speed jumps between levels, and a median would jump with it."""
+    return [statistics.mean(results) for results in _turns(rounds, *contestants)]
+
+
+def _turns(rounds: int, *contestants: Callable[[], float]) -> list[list[float]]:
+    """The order is reversed every round."""
     samples: list[list[float]] = [[] for _ in contestants]
     turns = list(zip(contestants, samples, strict=True))
     for _ in range(rounds):
         for measure, results in turns:
             results.append(measure())
         turns.reverse()
-    return [statistics.median(results) for results in samples]
+    return samples
 
 
 def milliseconds(side: Side, command: str) -> float:

@@ -16,7 +16,7 @@ import yaml
 from bench import nginx
 from bench.gateway import sandbox, serving
 from bench.rig import MIB, POLICY, Rig, Side
-from bench.rows import QUICK, Effort, Row, milliseconds, take_turns
+from bench.rows import QUICK, Effort, Row, mean_rates, milliseconds, take_turns
 from nacre.sdk import Sandbox
 from tests.lab.gateway import GatewayUser
 
@@ -44,15 +44,16 @@ def compare(
     measure: Callable[[Side], float],
     peer: str = "nginx",
     policy: str = POLICY,
+    summary: Callable[..., list[float]] = take_turns,
 ) -> list[float]:
-    """Medians inside a sandbox and outside, each side having fetched once to warm up."""
+    """Figures inside a sandbox and outside, each side having fetched once to warm up."""
     sides = rig.sandbox(policy), rig.outside(peer)
     with sides[0].shell, sides[1].shell:
         for side in sides:
             side.run(f"{CURL} {side.url}/v1/small")
-        medians = take_turns(rounds, *(partial(measure, side) for side in sides))
+        figures = summary(rounds, *(partial(measure, side) for side in sides))
     rig.check_log()
-    return medians
+    return figures
 
 
 def load_rounds(effort: Effort) -> int:
@@ -116,7 +117,7 @@ def requests(rig: Rig, effort: Effort) -> Iterator[Row]:
         contestants = [partial(wrk, side, True) for side in sides]
         contestants += [partial(wrk, side) for side in sides[:2]]
         take_turns(1, *contestants[1:4])
-        theirs, ours, *many, their_same, same = take_turns(load_rounds(effort), *contestants)
+        theirs, ours, *many, their_same, same = mean_rates(effort.rate_rounds, *contestants)
     rig.check_log()
     yield Row("Keep-alive requests, one path", "/s", same, their_same, "nginx", at_least=0.7)
     yield Row("Keep-alive requests, varied paths", "/s", ours, theirs, "nginx", at_least=0.7)
@@ -129,13 +130,13 @@ def stored(rig: Rig, effort: Effort) -> Iterator[Row]:
     go to the store, or are dropped and counted. nginx's turn waits until the store is quiet."""
 
     def after_a_pause() -> float:
-        time.sleep(effort.load_seconds)
-        return wrk(outside, True)
+        time.sleep(1)
+        return wrk(outside, True, effort.load_seconds)
 
     outside = rig.outside()
     with outside.shell, hosted(rig, 1) as (inside,):
         loaded = partial(wrk, inside, True, effort.load_seconds)
-        ours, theirs = take_turns(min(effort.long_rounds, 3), loaded, after_a_pause)
+        ours, theirs = mean_rates(max(effort.rate_rounds // 2, 1), loaded, after_a_pause)
         inside.box.stop()
         log = inside.user.call("VerifyEvents", sandbox=inside.box.name)
     yield Row("Keep-alive requests under a gateway", "/s", ours, theirs, "nginx", at_least=0.7)
@@ -233,7 +234,9 @@ def bulk(rig: Rig, effort: Effort) -> Iterator[Row]:
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / MIB
 
     for way, move in (("Download", download), ("Upload", upload)):
-        ours, theirs = compare(rig, effort.long_rounds, partial(move, size), policy=policy)
+        ours, theirs = compare(
+            rig, effort.rate_rounds, partial(move, size), policy=policy, summary=mean_rates
+        )
         yield Row(f"{way} of {size} MiB", "MiB/s", ours, theirs, "nginx", at_least=0.9)
     peaks = peak_memory(size), peak_memory(1)
     yield Row(f"Supervisor's peak memory for {size} MiB", "MiB", *peaks, "for 1 MiB", at_most=1.25)

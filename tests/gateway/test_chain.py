@@ -143,6 +143,19 @@ def test_trimming_keeps_the_size_spares_a_quiet_sandbox_and_is_no_alarm(log):
     assert log.verify()[1] == [f"event {head.trimmed + 1} is missing"]
 
 
+def test_the_limit_holds_after_a_deletion_that_was_rolled_back(log):
+    def fails(connection):
+        log.chains.forget(connection, "a")
+        log.chains.append(connection, "b", "first", [json.loads(log.records.next(EVENT, 1000))])
+        raise OSError
+
+    log.add(1500)
+    with pytest.raises(OSError):
+        log.do(fails)
+    log.add(500)
+    assert log.verify()[0].size <= LIMIT
+
+
 def test_a_trimmed_log_verifies_under_a_new_key_alone_and_goes_on(log):
     log.add(1500)
     before = log.verify()[0]

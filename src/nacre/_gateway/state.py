@@ -76,6 +76,7 @@ class Gateway:
         for part in (self.telemetry, self.interceptors, self.middlewares):
             self._opened.push_async_callback(part.close)
             await part.open()
+        self._opened.push_async_callback(self.events.close)
         await self.runtime.open()
         self._opened.push_async_callback(lambda: self.runtime.close(self.abandoned))
         await self.sandboxes.open()

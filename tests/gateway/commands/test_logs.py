@@ -212,6 +212,15 @@ def test_a_global_setting_overrides_a_sandboxs_own_and_switches_the_export(cli, 
     assert "setting ocsf_json_enabled set to true by " in cli.ok("logs", "agent")
 
 
+@pytest.mark.parametrize("end", ["StopSandbox", "DeleteSandbox"])
+def test_a_busy_sandbox_that_ends_has_all_its_events_exported_once(cli, gateway, agent, end):
+    cli.ok("settings", "set", "agent", *EXPORT, "--value", "true")
+    gateway.run_in("agent", "curl", "-s", f"https://api.example/{end}/[1-150]")
+    gateway.call(end, name="agent")
+    exported = (gateway.folder_of_state / "ocsf.jsonl").read_text()
+    assert re.findall(rf'"path":"/{end}/(\d+)"', exported) == [str(n + 1) for n in range(150)]
+
+
 @pytest.mark.parametrize(
     ("key", "value", "reason"),
     [

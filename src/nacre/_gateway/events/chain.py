@@ -6,7 +6,6 @@ the head, does not. Damage that a write would cover up is first noted in the hea
 """
 
 import hmac
-import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -67,7 +66,7 @@ class Chains:
     def __init__(self, key: bytes, limit: int) -> None:
         self._keyed = hmac.new(key, digestmod="sha256")
         self.limit = limit
-        self._total = math.inf  # at least the size of all logs, which is slow to add up
+        self._room = 0  # what may be added before the logs' sizes, which are many, are added up
 
     def begin(self, connection: Connection, sandbox: str, name: str) -> None:
         self._save(connection, Head(sandbox, name))
@@ -128,8 +127,8 @@ class Chains:
             head.dropped += dropped
             head.seen = dict(list(head.seen.items())[-_EPOCHS:])
             self._save(connection, head)
-            self._total += head.size - size
-            if self._total > self.limit:
+            self._room -= head.size - size
+            if self._room < 0:
                 self._trim(connection)
         return [row["body"] for row in rows], dropped
 
@@ -170,10 +169,15 @@ class Chains:
             cut = f"the end was cut off: {_missing(position + 1, head.last)}"
             yield head.last, head.link, 0, cut
 
+    @property
+    def _slack(self) -> int:
+        return min(self.limit // _TRIM_SHARE, _TRIM_BYTES)
+
     def _trim(self, connection: Connection) -> None:
         """The largest log loses its oldest events, so that a noisy sandbox cannot clear others'."""
-        self._total = int(connection.scalar(_TOTAL) or 0)
-        if self._total <= self.limit:
+        free = self.limit - int(connection.scalar(_TOTAL) or 0)
+        self._room = min(free, self._slack)  # what freed more may yet be rolled back
+        if free >= 0:
             return
         # The size column is not sealed, so the sizes that decide on a loss are those in the heads.
         heads = []
@@ -183,7 +187,7 @@ class Chains:
                 self._save(connection, head)
         if sum(head.size for head in heads) <= self.limit:
             return
-        goal = self.limit - min(self.limit // _TRIM_SHARE, _TRIM_BYTES)
+        goal = self.limit - self._slack
         while (excess := sum(head.size for head in heads) - goal) > 0:
             head = max(heads, key=lambda head: head.size)
             keep = head.size - min(excess, head.size // 4)

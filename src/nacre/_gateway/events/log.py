@@ -58,6 +58,7 @@ class Events:
         self._gateway = gateway
         self._chains = Chains(gateway.cipher.derive(CHAIN_KEY), Limit().size)
         self._intake = Intake(gateway.store, self._chains)
+        self._storing: dict[str, asyncio.Task[None]] = {}  # each sandbox's latest batch
         self._followers: dict[asyncio.Event, str] = {}
         self.stored = 0  # from supervisors, since the gateway started
         self.dropped = 0
@@ -121,7 +122,29 @@ class Events:
         self._wake_with(change, sandbox_id)
 
     async def store(self, sandbox_id: str, epoch: str, records: list[dict[str, Any]]) -> None:
-        """A supervisor's events. They are on the disk when this returns."""
+        """A supervisor's events. They are on the disk, and exported, when this returns.
+
+        Being cancelled does not stop that: the batch would come again only to be skipped as a
+        repeat. A sandbox's next batch waits for it.
+        """
+        before = self._storing.get(sandbox_id)
+
+        async def in_turn() -> None:
+            try:
+                if before:
+                    await asyncio.wait([before])
+                await self._store(sandbox_id, epoch, records)
+            finally:
+                if self._storing.get(sandbox_id) is task:
+                    del self._storing[sandbox_id]
+
+        self._storing[sandbox_id] = task = asyncio.create_task(in_turn())
+        await asyncio.shield(task)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._storing.values(), return_exceptions=True)
+
+    async def _store(self, sandbox_id: str, epoch: str, records: list[dict[str, Any]]) -> None:
         store = self._gateway.store
         lines, dropped = await self._intake.append(sandbox_id, epoch, records)
         self.stored += len(lines)

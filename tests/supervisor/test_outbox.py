@@ -25,4 +25,15 @@ def test_a_backlog_can_be_drained_in_one_go():
     while batch := events.oldest():
         sizes.append(len(batch))
         events.stored(len(batch))
-    assert sizes == [500, 200] and events.empty
+    assert sizes == [500, 200]
+
+
+def test_catching_up_does_not_wait_for_later_events():
+    events = outbox.Outbox("epoch", lambda: None)
+    events.record(EVENT), events.record(EVENT)
+    caught_up = events.caught_up()
+    events.record(EVENT)
+    events.stored(1)
+    assert not caught_up()
+    events.stored(1)
+    assert caught_up() and events.oldest()

@@ -39,9 +39,10 @@ class Outbox:
         self._recorded = self._stored = 0  # events, with those that were dropped
         self._marks: deque[int] = deque()  # `_recorded` as it was at each line
 
-    @property
-    def empty(self) -> bool:
-        return not self._lines
+    def caught_up(self) -> Callable[[], bool]:
+        """Will tell whether the events so far have been stored, whatever has come since."""
+        recorded = self._recorded
+        return lambda: self._stored >= recorded
 
     def record(self, event: Event) -> None:
         self._recorded += 1

@@ -85,7 +85,7 @@ class Resident:
         self._called = asyncio.Event()
         self.over = asyncio.Event()
         self._questions = Questions()
-        self._stored = asyncio.Event()  # no event waits
+        self._stored = asyncio.Event()  # a batch has been
         self._tripped: Tripped | None = None
         self._reporting: asyncio.Task[None] | None = None
         self._frozen: tuple[bool, Tripped | None] | None = None  # as pid 1 was last told
@@ -148,6 +148,7 @@ class Resident:
         if message.kind == "stored":
             self.outbox.stored(self._unanswered)
             self._unanswered = 0
+            self._stored.set()
             return self._send_events()
         if message.kind != "orders":
             return self._questions.hear(message)
@@ -249,8 +250,12 @@ class Resident:
     async def _ask(self, kind: str, fields: Mapping[str, Any]) -> dict[str, Any]:
         if kind == "route" and self._link:  # it may be about a denial of a moment ago
             self._send_events()
+            caught_up = self.outbox.caught_up()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stored.wait(), _STORE_SECONDS)
+                async with asyncio.timeout(_STORE_SECONDS):
+                    while not caught_up():
+                        self._stored.clear()
+                        await self._stored.wait()
         return await self._questions.ask(kind, fields)
 
     def _on_end(self, ended: asyncio.Future[None]) -> None:
@@ -276,7 +281,6 @@ class Resident:
         if self._link and not self._unanswered and (batch := self.outbox.oldest()):
             self._unanswered = len(batch)
             self._link.send("events", lines=b"".join(batch).decode())
-        (self._stored.set if self.outbox.empty else self._stored.clear)()
 
     def _report(self, _loop: object, context: dict[str, Any]) -> None:
         """Only the kind of exception: its words could quote a request."""

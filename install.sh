@@ -90,6 +90,10 @@ switch_over() {
     "$bin/nacre" gateway stop >/dev/null || true # the next command starts the new one
     echo "The previous version stays in ${previous%/bin/nacre}."
     echo "Delete it when the sandboxes that it started have stopped."
+    if grep -qsF '[nacre.middleware]' "${previous%/bin/nacre}"/lib/*/site-packages/*/entry_points.txt; then
+      echo "It has middleware, without which its sandboxes lose their network. Before the next"
+      echo "nacre command, add that again: $venv/bin/pip install PACKAGE"
+    fi
     ;;
   esac
 }

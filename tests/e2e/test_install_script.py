@@ -66,8 +66,12 @@ def test_a_version_from_a_git_url_and_then_an_upgrade_from_a_clone(nacre, clone)
         assert (absent.returncode, "has no version 6.0.0" in absent.stderr) == (1, True)
         assert json.loads(ok("status", "-o", "json"))["version"] == "7.0.0"
 
+        [packages] = program.resolve().parents[1].glob("lib/*/site-packages")
+        (packages / "mine-1.dist-info").mkdir()
+        (packages / "mine-1.dist-info/entry_points.txt").write_text("[nacre.middleware]\n")
         second = install(clone / "install.sh", NACRE_COMPILE="0")
         assert second.returncode == 0, second.stdout + second.stderr
+        assert "It has middleware" in second.stdout and "middleware" not in first.stdout
         shutil.rmtree(clone)
         assert json.loads(ok("status", "-o", "json"))["version"] == "8.0.0"
         assert ok("sandbox", "exec", "demo", "--", "echo", "still here") == "still here\n"

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import threading
+import time
 
 import pytest
 import yaml
@@ -230,6 +231,32 @@ def test_a_bad_policy_makes_no_revision(cli, gateway, agent, one):
     assert "cannot open" in cli.error("policy", "set", "agent", "--policy", "absent.yaml")
     assert "'other' not found" in cli.error("policy", "get", "other")
     assert (agent.history(), agent.reaches(one)) == ([(1, "loaded")], [True])
+
+
+def test_a_sandbox_whose_revision_cannot_load_outlives_its_gateway(gateway, agent, one):
+    half = {"m": {"middleware": "test/half", "endpoints": {"include": ["two.example"]}}}
+    agent.create(allowing("one.example"))
+    agent.set(allowing("one.example", network_middlewares=half))
+    gateway.restart()
+    assert (agent.reaches(one), agent.history()[0]) == ([False], (2, "failed"))
+    assert "test/half" in agent.get()["load_error"]
+    agent.set(allowing("one.example"))
+    gateway.restart()
+    assert (agent.reaches(one), agent.history()[0]) == ([True], (3, "loaded"))
+
+
+@pytest.mark.timeout(180)
+def test_a_revision_that_found_no_supervisor_is_loaded_once_there_is_one(cli, gateway, agent, one):
+    agent.create(allowing("two.example"))
+    folder = gateway.folder_of_state / "sandboxes" / cli.json("sandbox", "get", "agent")["id"]
+    (folder / "run.json.draft").mkdir()  # a new supervisor cannot be recorded, as on a full disk
+    gateway.kill(pid=gateway.pid_of("supervisor", folder.name))
+    cli.ok("policy", "set", "agent", "--policy", gateway.policy(allowing("one.example")))
+    time.sleep(47)  # the gateway gives up after three waits of 15 seconds
+    (folder / "run.json.draft").rmdir()
+    eventually(lambda: agent.get()["status"] == "loaded")
+    assert agent.reaches(one) == [True]
+    assert "failed to load: the sandbox's supervisor does not answer" in cli.ok("logs", "agent")
 
 
 def test_a_revision_that_fails_to_load_closes_the_network_until_the_next(cli, agent, one):

@@ -141,7 +141,7 @@ class Runtime:
 
     async def recover(self, plan: Plan) -> Sandbox | None:
         """What an earlier gateway left running. If the plan cannot be put in force, the sandbox
-        comes back with no network, and a note that says why."""
+        comes back with no network, and `cut_off` says why."""
         folder = self._folder(plan.id)
         async with self._turn(plan.id):
             await self._release(plan.id)
@@ -150,7 +150,7 @@ class Runtime:
                 with contextlib.suppress(OSError, ChannelError, Gone):
                     if await box.connect():
                         await box.supervision.begin()
-                        await _update_or_note(box, plan)
+                        await _update_or_cut_off(box, plan)
                         return box
             await self._stop(folder)
             self._report_kept_trip(folder)
@@ -307,11 +307,12 @@ def _limits(plan: Plan) -> Limits:
         raise PolicyError(Problem(Origin(f"sandbox {plan.name}"), "", str(error))) from None
 
 
-async def _update_or_note(box: Sandbox, plan: Plan) -> None:
+async def _update_or_cut_off(box: Sandbox, plan: Plan) -> None:
     try:
         await box.update(plan)
-    except PolicyError as error:
-        box.notes.append(f"the sandbox has no network, since its policy cannot be used\n{error}")
+    except (PolicyError, SandboxError):
+        if not box.cut_off:
+            raise
 
 
 @contextlib.asynccontextmanager

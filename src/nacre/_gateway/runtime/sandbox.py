@@ -56,6 +56,7 @@ class Sandbox:
         stop: Callable[[], Awaitable[None]],
     ) -> None:
         self.notes: list[str] = []  # warnings for the user
+        self.cut_off = ""  # why the last plan left it with no network
         self.workdir = run.workdir
         self.tty = run.tty
         self.suspended = False
@@ -141,6 +142,7 @@ class Sandbox:
         """Returns when the plan's rules and keys are in force; its files wait for the next start.
         If they cannot be, it raises, and nothing leaves the sandbox until a later plan can."""
         async with self._changing:
+            self.cut_off = ""
             if plan.quarantined:
                 await self._push(self._closed._replace(quarantined=True))
                 return self._cut_forwards()
@@ -148,8 +150,9 @@ class Sandbox:
                 await self.put_in_force(plan, await asyncio.to_thread(compose, plan))
             except Gone:
                 raise
-            except Exception:
+            except Exception as error:
                 await self._push(self._closed)
+                self.cut_off = str(error)
                 raise
 
     async def put_in_force(self, plan: Plan, grants: Grants) -> None:

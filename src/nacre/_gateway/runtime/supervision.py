@@ -29,6 +29,10 @@ class Unfinished(SandboxError):
     """What has to be removed is out of reach for now."""
 
 
+class Unsupervised(SandboxError):
+    """No supervisor was there to take the orders, so they may do for a later one."""
+
+
 class Shared(NamedTuple):
     socket: str
     key: Callable[[str], bytes]  # for a sandbox's tokens
@@ -88,13 +92,15 @@ class Supervision(abc.ABC):
             orders = orders._replace(retired=retired)
         self._orders, self._version = orders, self._version + 1
         self._send_orders()
+        heard = False
         for _ in range(_ATTEMPTS):
             if await self._until(lambda: self._answered == self._version):
                 if self._refusal:
                     raise SandboxError(self._refusal)
                 return
+            heard = bool(self._link)
             self._dismiss(stuck=True)
-        raise SandboxError("the sandbox's supervisor does not answer")
+        raise (SandboxError if heard else Unsupervised)("the sandbox's supervisor does not answer")
 
     async def _until(self, reached: Callable[[], bool]) -> bool:
         with contextlib.suppress(TimeoutError):

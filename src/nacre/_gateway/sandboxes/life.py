@@ -17,7 +17,7 @@ from nacre._gateway.boundaries.limits import Exceeded
 from nacre._gateway.errors import DatabaseFailed, NotFound, Refusal
 from nacre._gateway.runtime import NotStarted, Plan, Sandbox, SandboxError
 from nacre._gateway.runtime.folder import LastOutput
-from nacre._gateway.runtime.supervision import Unfinished
+from nacre._gateway.runtime.supervision import Unfinished, Unsupervised
 from nacre._gateway.sandboxes.journal import Journal
 from nacre._gateway.sandboxes.plans import Outcome, Planned, planned
 from nacre._gateway.sandboxes.readers import Readers
@@ -173,6 +173,8 @@ class Life:
                 return Outcome("idle")
             except Exception as fault:
                 error = self._explain(fault)
+                if isinstance(fault, Unsupervised):  # as on a full disk
+                    self.spawn(self.push())
             if current:
                 await self.journal.pushed(current, error)
             return Outcome("failed" if error else "applied", error)
@@ -283,7 +285,10 @@ class Life:
         fresh = first or self.status.phase == Phase.STARTING
         run = {"instance": str(uuid.uuid4()), "started": time.time(), "exit_code": None}
         phase = Phase.SUSPENDED if box.suspended else Phase.READY
-        record = await self.journal.enter(phase, "", "", current, **(run if fresh else {}))
+        loaded = None if box.cut_off else current
+        record = await self.journal.enter(phase, "", "", loaded, **(run if fresh else {}))
+        if box.cut_off:
+            await self.journal.pushed(current, box.cut_off)
         self.box, self.notes = box, box.notes
         box.supervision.on_loss = lambda: self.spawn(self.journal.warn(_SUPERVISOR_LOST))
         if box.supervision.replaced:

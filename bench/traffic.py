@@ -127,7 +127,7 @@ def requests(rig: Rig, effort: Effort) -> Iterator[Row]:
 
 def stored(rig: Rig, effort: Effort) -> Iterator[Row]:
     """As `requests` with varied paths, for some seconds on end, in a gateway's sandbox. Its events
-    go to the store, or are dropped and counted. nginx's turn waits until the store is quiet."""
+    go to the store, or are dropped and counted. nginx's turn begins after a second's pause."""
 
     def after_a_pause() -> float:
         time.sleep(1)
@@ -141,7 +141,7 @@ def stored(rig: Rig, effort: Effort) -> Iterator[Row]:
         log = inside.user.call("VerifyEvents", sandbox=inside.box.name)
     yield Row("Keep-alive requests under a gateway", "/s", ours, theirs, "nginx", at_least=0.7)
     kept = log.checked + log.trimmed
-    yield Row("Events stored at that rate", "", kept, kept + log.dropped, "made")
+    yield Row("Events stored at that rate", "", kept, kept + log.dropped, "with those dropped")
 
 
 def crowd(rig: Rig, effort: Effort) -> Iterator[Row]:

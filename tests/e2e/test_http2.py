@@ -123,7 +123,8 @@ def test_a_reply_whose_length_is_not_plausible_is_a_502(inside, serve2, length, 
         server = Http2(sock, client_side=False)
         server.wait(1)
         server.h2.send_headers(1, [(":status", "200"), ("content-length", length)])
-        server.h2.send_data(1, b"half", end_stream=True)
+        # An early end would be refused by h2 itself.
+        server.h2.send_data(1, b"half", end_stream=length == "4")
         server.flush()
         read_all(sock)
 
